@@ -1,0 +1,1 @@
+"""Response distributions. Nothing outside this package asks which family it has."""

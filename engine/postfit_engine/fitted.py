@@ -1,0 +1,56 @@
+"""A finished fit: all that is stored, and all that an analysis starts from."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pydantic import Field
+
+from postfit_engine.arrays import Floats
+from postfit_engine.design.recipe import Recipe
+from postfit_engine.results.base import Result
+from postfit_engine.results.fit import Diagnostics, FitResult
+from postfit_engine.spec.model import ModelSpec
+
+
+class Block(Result):
+    """A run of parameters that hold one value for each level of a grouping."""
+
+    name: str = Field(description="Such as `Days|Subject`; the parameters are `name[level]`.")
+    grouping: str
+    levels: tuple[str, ...]
+    start: int = Field(description="Position of the first among all the parameters.")
+
+
+class Response(Result):
+    """Enough about the response to tell, without the data, whether two fits can be compared."""
+
+    name: str
+    n_obs: int
+    discrete: bool
+    digest: str = Field(description="Of the values, with their trials, in row order.")
+
+
+class FittedModel(Result):
+    """What gives the draws their meaning."""
+
+    spec: ModelSpec = Field(description="With its link and seed filled in.")
+    recipe: Recipe
+    response: Response
+    names: tuple[str, ...] = Field(description="Coefficients, other shared parameters, then the blocks.")
+    blocks: tuple[Block, ...]
+
+
+@dataclass(frozen=True)
+class Posterior:
+    model: FittedModel
+    draws: Floats  # parameters × chains × draws, C order
+
+
+@dataclass(frozen=True)
+class Fit:
+    posterior: Posterior
+    result: FitResult
+    diagnostics: Diagnostics
+    summary: pa.Table  # a row for every parameter, with the fields of `Estimate`
+    # A row for every row used: row (from 1), observed, fitted, lppd, p_waic, elpd_loo, pareto_k.
+    pointwise: pa.Table
