@@ -1,0 +1,261 @@
+"""Learn a recipe from a table, and follow it."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+
+from postfit_engine.arrays import Bools, Floats, Ints
+from postfit_engine.design.factors import Factors
+from postfit_engine.design.fill import fill, term_width
+from postfit_engine.design.matrices import Design, Grouping, GroupTerm
+from postfit_engine.design.names import column_names
+from postfit_engine.design.outline import check_columns, check_new_data, outline, require_columns
+from postfit_engine.design.recipe import Effects, Recipe
+from postfit_engine.design.rows import Rows, positions_with_values
+from postfit_engine.design.variables import SMALLEST, Column, Variables
+from postfit_engine.errors import ModelError, listed
+from postfit_engine.formula.parser import parse_stored
+from postfit_engine.formula.tree import Name, Node
+from postfit_engine.formula.wording import clipped, quoted, shown
+from postfit_engine.limits import Limits
+from postfit_engine.results.base import Notice
+from postfit_engine.spec.model import ModelSpec
+
+
+def learn_design(spec: ModelSpec, table: pa.Table, limits: Limits) -> tuple[Recipe, Design]:
+    sketch = outline(spec, table.schema, limits)
+    positions = complete_rows(sketch.draft, table)
+    if not positions.size:
+        cause = f"Every row is missing a value, in {_gaps(sketch.draft, table)}" if table.num_rows else None
+        raise ModelError(f"{cause or 'The data has no rows'}, so there is nothing to fit.")
+    _check_cells(positions.size, max(sketch.n_terms, sketch.n_variable_columns), limits)
+    builder = _Builder(sketch.draft, table, positions, training=True)
+    builder.learn(limits)
+    return builder.recipe, builder.design()
+
+
+def apply_recipe(recipe: Recipe, table: pa.Table, limits: Limits) -> Design:
+    """The design of new data. It leaves out the rows that lack a predictor, which may be all of them."""
+    check_new_data(recipe, table.schema)
+    positions = positions_with_values(table, recipe.needed_columns)
+    _check_cells(positions.size, sum(len(effects.columns) for effects in recipe.all_effects), limits)
+    return _Builder(recipe, table, positions, training=False).design()
+
+
+def complete_rows(recipe: Recipe, table: pa.Table) -> Ints:
+    """The rows that `learn_design` keeps."""
+    return positions_with_values(table, recipe.used_columns)
+
+
+def factor_codes(recipe: Recipe, table: pa.Table) -> dict[str, Ints]:
+    """For a table of complete rows: the level codes of each fixed-effect factor and of a text response."""
+    factors = _Builder(recipe, table, np.arange(table.num_rows), training=False).factors
+    variables = [recipe.response] if recipe.text_response else []
+    variables += _factor_variables(recipe.fixed)
+    return {variable: factors.codes(variable) for variable in variables}
+
+
+def grouping_of(table: pa.Table, column: str) -> Grouping:
+    rows = Rows.of(table, np.arange(table.num_rows))
+    require_columns([column], rows.kinds, "The request")
+    if table.column(column).null_count:
+        first = int(np.argmax(table.column(column).is_null().to_numpy()))
+        raise ModelError(
+            f"Column {quoted(column)} is missing {rows.place(first)}, and every row needs a group."
+        )
+    labels = rows.labels(column)
+    return Grouping(column, labels.levels, labels.codes)
+
+
+class _Builder:
+    """Evaluates each variable once, for learning and for the matrices alike."""
+
+    def __init__(self, recipe: Recipe, table: pa.Table, positions: Ints, training: bool) -> None:
+        self.recipe = recipe
+        self.table = table
+        self.training = training
+        self.variables = Variables(Rows.of(table, positions), dict(recipe.transforms), training)
+        self.factors = Factors(self.variables, dict(recipe.factors))
+        self.numeric: dict[str, list[Column]] = {}
+
+    def learn(self, limits: Limits) -> None:
+        """Fill in the draft recipe."""
+        draft, factors = self.recipe, self.factors
+        if draft.text_response and len(levels := factors.learn(draft.response)) != 2:
+            raise ModelError(
+                f"The response {quoted(draft.response_name)} is text, so it must have two levels, and it has "
+                f"{len(levels)}: {listed([quoted(level) for level in levels])}. "
+                f'To model one level against the rest, write I({clipped(draft.response)} == "level").'
+            )
+        predictors = _factor_variables(*draft.all_effects)
+        for variable in predictors:
+            if len(levels := factors.learn(variable)) < 2:
+                raise ModelError(
+                    f"The factor {clipped(variable)} has only one level, {quoted(levels[0])}, in "
+                    "the rows used, "
+                    "so it has no effect to estimate. Remove it from the formula."
+                )
+        self._read_numeric_variables()
+        self._check_size(predictors, limits)
+
+        widths = {variable: len(columns) for variable, columns in self.numeric.items()}
+
+        def named(effects: Effects) -> Effects:
+            return effects.model_copy(update={"columns": column_names(effects, factors.known, widths)})
+
+        groups = tuple(
+            group.model_copy(
+                update={"effects": named(group.effects), "grouping": factors.learn_grouping(group.grouping)}
+            )
+            for group in draft.groups
+        )
+        variance_by = draft.variance_by and factors.learn_grouping(draft.variance_by)
+        # The response, the offsets and the groupings may hold transforms too.
+        for spelling in (draft.response, draft.failures, *draft.offsets):
+            if spelling and not isinstance(node := parse_stored(spelling), Name):
+                self.variables.evaluate(node)
+        self.recipe = draft.model_copy(
+            update={
+                "fixed": named(draft.fixed),
+                "groups": groups,
+                "variance_by": variance_by,
+                "factors": factors.known,
+                "transforms": self.variables.learned,
+            }
+        )
+
+    def design(self) -> Design:
+        recipe, rows = self.recipe, self.variables.rows
+        self._read_numeric_variables()
+        y = self._response()
+        trials = None if recipe.trials is None else self._counts(Name(recipe.trials), "`trials`")
+        if recipe.failures is not None:
+            trials = self._counts(parse_stored(recipe.response), "The successes of cbind")
+            trials += self._counts(parse_stored(recipe.failures), "The failures of cbind")
+        offsets = [self.variables.vector(parse_stored(offset)) for offset in recipe.offsets]
+        return Design(
+            rows=rows.positions,
+            n_dropped=self.table.num_rows - rows.count,
+            columns=recipe.columns,
+            has_intercept=recipe.fixed.has_intercept,
+            response_name=recipe.response_name,
+            y=y,
+            success_level=recipe.factors[recipe.response].levels[1] if recipe.text_response else None,
+            offset=np.sum(offsets, axis=0) if offsets else None,
+            weights=self._positive(recipe.weights, "`weights`"),
+            trials=trials,
+            known_sd=self._positive(recipe.known_sd, "`known_sd`"),
+            groups=self._group_terms(),
+            variance_by=self.factors.grouping(recipe.variance_by) if recipe.variance_by else None,
+            x=fill(recipe.fixed, self.numeric, self.factors, self.variables),
+            warnings=self._warnings() if self.training else (),
+        )
+
+    def _read_numeric_variables(self) -> None:
+        for effects in self.recipe.all_effects:
+            for term in effects.terms:
+                for variable, coding in term:
+                    if coding == "numbers" and variable not in self.numeric:
+                        self.numeric[variable] = self.variables.columns(parse_stored(variable))
+
+    def _check_size(self, predictors: list[str], limits: Limits) -> None:
+        n_columns = sum(
+            effects.has_intercept
+            + sum(term_width(term, self.numeric, self.factors) for term in effects.terms)
+            for effects in self.recipe.all_effects
+        )
+        advice = "Use fewer terms or rows."
+        if predictors:
+            largest = max(predictors, key=lambda variable: len(self.factors.known[variable].levels))
+            advice = (
+                f"The factor {clipped(largest)} has {len(self.factors.known[largest].levels):,} levels. "
+                f"Leave it out, or make it a grouping: (1 | {clipped(largest)})."
+            )
+        check_columns(n_columns, limits, advice)
+        _check_cells(self.variables.rows.count, n_columns, limits, advice)
+
+    def _response(self) -> Floats | None:
+        recipe, rows = self.recipe, self.variables.rows
+        if not all(name in rows.kinds for name in recipe.response_columns):
+            return None
+        observed = rows.positions if self.training else complete_rows(recipe, self.table)
+        source = (
+            self if observed.size == rows.count else _Builder(recipe, self.table, observed, training=False)
+        )
+        if recipe.text_response:
+            values = source.factors.codes(recipe.response).astype(np.float64)
+        else:
+            values = source.variables.vector(parse_stored(recipe.response))
+        if source is self:
+            return values
+        y = np.full(rows.count, np.nan)
+        y[np.searchsorted(rows.positions, observed)] = values
+        return y
+
+    def _group_terms(self) -> tuple[GroupTerm, ...]:
+        terms = []
+        for group in self.recipe.groups:
+            grouping, columns = self.factors.grouping(group.grouping), group.effects.columns
+            values = fill(group.effects, self.numeric, self.factors, self.variables)
+            if group.correlated:
+                terms.append(GroupTerm(grouping, columns, values))
+            else:
+                terms += (
+                    GroupTerm(grouping, (name,), values[:, [j]].copy()) for j, name in enumerate(columns)
+                )
+        return tuple(terms)
+
+    def _positive(self, column: str | None, role: str) -> Floats | None:
+        if column is None:
+            return None
+        need = f"{role} must be positive"
+        return self._checked(Name(column), lambda values: values >= SMALLEST, need)
+
+    def _counts(self, node: Node, role: str) -> Floats:
+        need = f"{role} must be whole numbers, zero or more"
+        # Arithmetic such as share * n lands a rounding error away from the count that is meant.
+        return np.rint(self._checked(node, lambda v: (v > -1e-7) & (np.abs(v - np.rint(v)) < 1e-7), need))
+
+    def _checked(self, node: Node, is_valid: Callable[[Floats], Bools], need: str) -> Floats:
+        values = self.variables.vector(node)
+        if not (valid := is_valid(values)).all():
+            first = int(np.argmin(valid))
+            raise ModelError(
+                f"{need}, and {shown(node)} is {values[first]:.12g} {self.variables.place(first)}. "
+                "Correct that row or remove it."
+            )
+        return values
+
+    def _warnings(self) -> tuple[Notice, ...]:
+        kept = self.variables.rows.positions
+        if kept.size == self.table.num_rows:
+            return tuple(self.factors.warnings)
+        dropped = np.delete(np.arange(1, self.table.num_rows + 1), kept)
+        detail = (
+            f"Dropped {dropped.size:,} of {self.table.num_rows:,} rows for missing values in "
+            f"{_gaps(self.recipe, self.table)}. The rows, counted from 1: {listed(dropped.tolist())}."
+        )
+        return (Notice(code="rows_dropped", detail=detail), *self.factors.warnings)
+
+
+def _factor_variables(*all_effects: Effects) -> list[str]:
+    parts = (part for effects in all_effects for term in effects.terms for part in term)
+    return list(dict.fromkeys(variable for variable, coding in parts if coding != "numbers"))
+
+
+def _gaps(recipe: Recipe, table: pa.Table) -> str:
+    """The used columns that have missing values, those with the most first."""
+    counts = {name: table.column(name).null_count for name in recipe.used_columns}
+    worst_first = sorted(counts.items(), key=lambda item: -item[1])
+    return listed([f"{quoted(name)} ({count:,})" for name, count in worst_first if count])
+
+
+def _check_cells(
+    n_rows: int, n_columns: int, limits: Limits, advice: str = "Use fewer terms or rows."
+) -> None:
+    if n_rows * n_columns > limits.design_cells:
+        raise ModelError(
+            f"The design would have {n_rows:,} rows × {n_columns:,} columns, and the limit is "
+            f"{limits.design_cells:,} cells. {advice}"
+        )

@@ -1,0 +1,91 @@
+"""Reading chosen rows of a table's columns."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from postfit_engine.arrays import Floats, Ints
+from postfit_engine.formula.expressions import Numbers
+from postfit_engine.formula.labels import Labels
+
+Kind = Literal["number", "text", "date", "empty"]
+
+
+def kind_of(data_type: pa.DataType) -> Kind:
+    if pa.types.is_floating(data_type) or pa.types.is_integer(data_type) or pa.types.is_boolean(data_type):
+        return "number"
+    if pa.types.is_null(data_type):
+        return "empty"
+    return "date" if pa.types.is_temporal(data_type) else "text"
+
+
+def positions_with_values(table: pa.Table, names: Iterable[str]) -> Ints:
+    """The rows that have a value in every one of these columns."""
+    complete = np.ones(table.num_rows, dtype=bool)
+    for name in names:
+        if (column := table.column(name)).null_count:
+            complete &= column.is_valid().to_numpy()
+    return np.flatnonzero(complete)
+
+
+class Rows:
+    """Some rows of a table, none of which is missing a value that will be read."""
+
+    def __init__(self, schema: pa.Schema, table: pa.Table | None, positions: Ints) -> None:
+        self.kinds = dict(zip(schema.names, map(kind_of, schema.types), strict=True))
+        self.positions = positions
+        self.count = positions.size
+        self._table = table
+
+    @classmethod
+    def of(cls, table: pa.Table, positions: Ints) -> "Rows":
+        return cls(table.schema, table, positions)
+
+    @classmethod
+    def none_of(cls, schema: pa.Schema) -> "Rows":
+        """No rows. Evaluating a variable on these checks its names, types and options."""
+        return cls(schema, None, np.empty(0, dtype=np.int64))
+
+    def place(self, position: int) -> str:
+        return f"in row {self.positions[position] + 1}"
+
+    def values(self, name: str, start: int = 0, stop: int | None = None) -> Numbers:
+        """A numeric column in its own type."""
+        column = self._column(name, start, stop)
+        return np.empty(0) if column is None else np.asarray(column.to_numpy())
+
+    def labels(self, name: str) -> Labels:
+        kind = self.kinds[name]
+        if kind == "number":
+            return Labels.of_numbers(self.values(name))
+        column = self._column(name)
+        if column is None:
+            return Labels((), self.positions, from_text=kind == "text")
+        if kind == "date":
+            # A date keeps one name, whether it is stored as a day or as a time of any precision.
+            column = pc.replace_substring_regex(column.cast(pa.string()), r"( 00:00:00)?(\.0+)?$", "")
+        return Labels.of_text(column, from_text=kind == "text")
+
+    def _column(self, name: str, start: int = 0, stop: int | None = None) -> pa.ChunkedArray | None:
+        positions = self.positions[start:stop]
+        if self._table is None or not positions.size:
+            return None
+        column = self._table.column(name)
+        if positions.size == self._table.num_rows:
+            return column
+        first = int(positions[0])
+        span = column.slice(first, int(positions[-1]) - first + 1)
+        return span if len(span) == positions.size else span.take(positions - first)
+
+
+class LazyColumn:
+    """A numeric column that is read a block at a time, so that the design is the data's only copy."""
+
+    def __init__(self, rows: Rows, name: str) -> None:
+        self._rows, self._name = rows, name
+
+    def __getitem__(self, block: slice) -> Floats:
+        return self._rows.values(self._name, block.start or 0, block.stop).astype(np.float64, copy=False)
