@@ -1,0 +1,1 @@
+"""What the API and the worker share: settings, SQL, job transitions, stored formats and the queue."""

@@ -1,0 +1,176 @@
+"""The steps that every job's routes share: submit, wait, answer, cancel and delete."""
+
+import hashlib
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import pyarrow as pa
+import pydantic_core
+from fastapi import Depends, Header, Request, Response
+from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
+
+from postfit_api.context import Call, Caller
+from postfit_api.requests import HasData
+from postfit_api.responses import json_response, render_job
+from postfit_core import jobs
+from postfit_core.datasets import NewDataset, Shape, get_shape
+from postfit_core.job_states import UNFINISHED, Kind, Lane
+from postfit_core.problems import Unavailable
+from postfit_core.settings import Settings
+from postfit_core.tables import new_id
+
+ANALYSIS_WAIT_SECONDS = 30.0
+_WAIT = re.compile(r"""(?:^|,)\s*wait\s*=\s*"?(\d+(?:\.\d+)?)""", re.ASCII | re.IGNORECASE)
+
+Prefer = Annotated[
+    str | None,
+    Header(
+        description="`wait=N` holds the answer until the job ends or N seconds pass.", examples=["wait=30"]
+    ),
+]
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        alias="Idempotency-Key",
+        min_length=1,
+        max_length=255,
+        description="A repeat of the request with the same key gets the first job, not a second.",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Admission:
+    """What a route decides about a request that can run."""
+
+    cost: float  # rough seconds, which choose the lane
+    filled_in: dict[str, Any] = field(default_factory=dict)  # request fields that had no value
+    compared_fit_ids: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Submission:
+    call: Call
+    http: Request
+    prefer: str | None
+    idempotency_key: str | None
+
+    def shape_of(self, body: HasData) -> Shape:
+        if body.data is not None:
+            return Shape(body.data.schema, body.data.num_rows)
+        return get_shape(self.call.db, self.call.owner, body.dataset_id or "")
+
+    async def submit(
+        self, kind: Kind, body: BaseModel, admit: Callable[[], Admission], fit_id: str | None = None
+    ) -> Response:
+        """`admit` runs off the event loop, and raises to refuse the request."""
+        job = await run_in_threadpool(self._store, kind, body, admit, fit_id)
+        self.http.state.job_id = job.id
+        seconds = _wait_seconds(
+            self.prefer, self.call.settings, 0.0 if kind is Kind.FIT else ANALYSIS_WAIT_SECONDS
+        )
+        # The job has been accepted, so the caller needs its id even if the database is now down.
+        with suppress(Unavailable):
+            job = await _settled(self.call, job, seconds)
+        location = f"{self.http.scope['root_path']}/{'fits' if kind is Kind.FIT else 'analyses'}/{job.id}"
+        return _answer(job, 202 if job.status in UNFINISHED else 201, Location=location)
+
+    def _store(
+        self, kind: Kind, body: BaseModel, admit: Callable[[], Admission], fit_id: str | None
+    ) -> jobs.Job:
+        call, settings = self.call, self.call.settings
+        table: pa.Table | None = getattr(body, "data", None)
+        inline = None if table is None else NewDataset(call.owner, table, inline=True)
+        idempotency = None
+        if self.idempotency_key is not None:
+            digest = hashlib.sha256(pydantic_core.to_json([kind, fit_id, body]))
+            digest.update(inline.content if inline else b"")
+            idempotency = jobs.Idempotency(self.idempotency_key, digest.hexdigest())
+            if first := jobs.find_repeat(call.db, call.owner, idempotency):
+                return first
+
+        admission = admit()
+        filled_in = admission.filled_in | ({"dataset_id": inline.id} if inline else {})
+        new = jobs.NewJob(
+            id=new_id(),
+            owner=call.owner,
+            kind=kind,
+            lane=Lane.QUICK if admission.cost < settings.quick_seconds else Lane.MAIN,
+            request=pydantic_core.to_json(body.model_copy(update=filled_in)),
+            request_id=call.request_id,
+            lifetime=_lifetime(kind, settings),
+            idempotency=idempotency,
+            fit_id=fit_id,
+            compared_fit_ids=admission.compared_fit_ids,
+            dataset=inline or getattr(body, "dataset_id", None),
+        )
+        job = jobs.submit(call.db, new, settings.limits.queued_jobs)
+        call.service.broker.send_tickets(new.lane)
+        return job
+
+
+async def _submission(
+    call: Caller, http: Request, prefer: Prefer = None, idempotency_key: IdempotencyKey = None
+) -> Submission:
+    return Submission(call, http, prefer, idempotency_key)
+
+
+Submitting = Annotated[Submission, Depends(_submission)]
+
+
+def submission_responses(model: type[BaseModel]) -> dict[str, Any]:
+    """The arguments that document a POST which makes a job."""
+    return {
+        "status_code": 202,
+        "response_model": model,
+        "response_description": "The job is queued or running. `Location` is its address.",
+        "responses": {
+            201: {"model": model, "description": "The job ended within the wait. See its `status`."}
+        },
+    }
+
+
+async def get_job(call: Call, job_id: str, kinds: Collection[Kind], prefer: str | None) -> Response:
+    job = await run_in_threadpool(jobs.get, call.db, call.owner, job_id, kinds)
+    return _answer(await _settled(call, job, _wait_seconds(prefer, call.settings, 0.0)))
+
+
+def cancel_job(call: Call, job_id: str, kinds: Collection[Kind]) -> Response:
+    job = jobs.cancel(call.db, call.owner, job_id, kinds)
+    call.service.broker.announce_end(job.id)
+    return _answer(job)
+
+
+def delete_job(call: Call, job_id: str, kinds: Collection[Kind]) -> None:
+    jobs.delete(call.db, call.owner, job_id, kinds)
+    call.service.broker.announce_end(job_id)
+
+
+async def _settled(call: Call, job: jobs.Job, seconds: float) -> jobs.Job:
+    if seconds == 0 or job.status not in UNFINISHED:
+        return job
+    await call.service.waiters.wait(job.id, seconds)
+    return await run_in_threadpool(jobs.get, call.db, call.owner, job.id, {Kind(job.kind)})
+
+
+def _wait_seconds(prefer: str | None, settings: Settings, default: float) -> float:
+    """RFC 7240, under which a preference that cannot be understood is ignored."""
+    if prefer and (asked := _WAIT.search(prefer)):
+        return min(float(asked[1]), settings.limits.wait_seconds)
+    return 0.0 if prefer and "respond-async" in prefer.lower() else min(default, settings.limits.wait_seconds)
+
+
+def _lifetime(kind: Kind, settings: Settings) -> float | None:
+    if kind in (Kind.PREDICTION, Kind.CONTRAST):
+        return settings.analysis_expiry_seconds
+    return settings.fit_expiry_seconds if kind is Kind.FIT else None
+
+
+def _answer(job: jobs.Job, status: int = 200, **headers: str) -> Response:
+    if job.status in UNFINISHED:
+        headers["Retry-After"] = "1"
+    return json_response(render_job(job), status, headers)

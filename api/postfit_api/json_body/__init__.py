@@ -1,0 +1,1 @@
+"""JSON request bodies, with inline `data` read straight into an Arrow table."""

@@ -1,0 +1,61 @@
+"""A fit as a job: submit, get, list, cancel and delete."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+
+from postfit_api import job_flow
+from postfit_api.context import Caller, Cursor, FitId, PageSize
+from postfit_api.job_flow import Admission, Prefer, Submitting, submission_responses
+from postfit_api.json_body.route import JsonRoute
+from postfit_api.requests import FitRequest
+from postfit_api.responses import FitJob, FitPage, json_response, render_job
+from postfit_core import jobs
+from postfit_core.job_states import FITS, Kind, Status
+from postfit_engine.admission import check_fit
+from postfit_engine.spec.model import ModelSpec
+
+router = APIRouter(tags=["Fits"], route_class=JsonRoute)
+
+
+@router.post("/fits", **submission_responses(FitJob))
+async def create_fit(body: FitRequest, submission: Submitting) -> Response:
+    """Fit a model. With `Prefer: wait=30`, the answer to most requests is the finished fit."""
+
+    def admit() -> Admission:
+        shape = submission.shape_of(body)
+        spec = ModelSpec.model_construct(**{name: getattr(body, name) for name in ModelSpec.model_fields})
+        admitted = check_fit(spec, shape.schema, shape.rows, submission.call.settings.limits)
+        return Admission(admitted.cost, dict(admitted.spec))
+
+    return await submission.submit(Kind.FIT, body, admit)
+
+
+@router.get("/fits", response_model=FitPage)
+def list_fits(
+    call: Caller,
+    status: Annotated[Status | None, Query(description="Only the fits in this state.")] = None,
+    limit: PageSize = 50,
+    cursor: Cursor = None,
+) -> Response:
+    """Your fits, newest first. A page of very large results may hold fewer than `limit`."""
+    page, next_cursor = jobs.list_fits(call.db, call.owner, status, limit, cursor)
+    return json_response({"fits": [render_job(job) for job in page], "next_cursor": next_cursor})
+
+
+@router.get("/fits/{fit_id}", response_model=FitJob)
+async def get_fit(fit_id: FitId, call: Caller, prefer: Prefer = None) -> Response:
+    """The fit's status and progress, and its result once it has one."""
+    return await job_flow.get_job(call, fit_id, FITS, prefer)
+
+
+@router.post("/fits/{fit_id}/cancel", response_model=FitJob)
+def cancel_fit(fit_id: FitId, call: Caller) -> Response:
+    """Stop a fit that is queued or running. One that has ended stays as it is."""
+    return job_flow.cancel_job(call, fit_id, FITS)
+
+
+@router.delete("/fits/{fit_id}", status_code=204)
+def delete_fit(fit_id: FitId, call: Caller) -> None:
+    """Delete the fit, its draws, its analyses and comparisons, and inline data that nothing else uses."""
+    job_flow.delete_job(call, fit_id, FITS)

@@ -1,0 +1,1 @@
+"""The queue between the API and the workers: Redis, or pipes inside `postfit serve`."""

@@ -1,0 +1,101 @@
+"""Byte strings of any length, stored as rows of at most a megabyte.
+
+Both databases cap a value near 1 GB, and short rows let a reader fetch one range alone.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from postfit_core import tables
+from postfit_core.problems import NotFound
+from postfit_core.settings import MEGABYTE
+
+CHUNK_BYTES = MEGABYTE
+# Bounds the memory of a read, and how long a write keeps SQLite's one write lock.
+BATCH_CHUNKS = 8
+
+Bytes = bytes | memoryview
+Batch = list[dict[str, object]]
+
+
+def batches(parent_id: str, parts: Mapping[str, Bytes]) -> list[Batch]:
+    """Cut the parts into rows, grouped into what one transaction should write. Copies nothing."""
+    rows: Batch = [
+        {
+            "parent_id": parent_id,
+            "part": part,
+            "start": start,
+            "content": memoryview(content)[start : start + CHUNK_BYTES],
+        }
+        for part, content in parts.items()
+        for start in range(0, len(content), CHUNK_BYTES)
+    ]
+    return [rows[first : first + BATCH_CHUNKS] for first in range(0, len(rows), BATCH_CHUNKS)]
+
+
+class ChunkTable:
+    def __init__(self, table: sa.Table) -> None:
+        self._insert = table.insert()
+        self._delete = table.delete().where(table.c.parent_id == sa.bindparam("parent"))
+        # Backwards, so that the first row fetched tells how much there is.
+        self._select = (
+            sa.select(table.c.start, table.c.content)
+            .where(
+                table.c.parent_id == sa.bindparam("parent"),
+                table.c.part == sa.bindparam("part"),
+                table.c.start > sa.bindparam("after"),
+                table.c.start < sa.bindparam("before"),
+            )
+            .order_by(table.c.start.desc())
+            .limit(BATCH_CHUNKS)
+        )
+
+    def write(self, connection: sa.Connection, batch: Batch) -> None:
+        connection.execute(self._insert, batch)
+
+    def delete(self, connection: sa.Connection, parent_id: str) -> None:
+        connection.execute(self._delete, {"parent": parent_id})
+
+    def read(
+        self, connection: sa.Connection, parent_id: str, part: str, start: int = 0, stop: int = 2**62
+    ) -> memoryview:
+        """The part's bytes from `start` up to `stop`, or to its end."""
+        whole: memoryview | None = None
+        while whole is None or stop > start:
+            wanted = {"parent": parent_id, "part": part, "after": start - CHUNK_BYTES, "before": stop}
+            rows = connection.execute(self._select, wanted).all()
+            if not rows:
+                raise NotFound("It was deleted while it was being read.")
+            for offset, content in rows:
+                first = max(offset, start)
+                piece = memoryview(content)[first - offset : stop - offset]
+                if whole is None:
+                    whole = np.empty(first - start + len(piece), np.uint8).data
+                whole[first - start : first - start + len(piece)] = piece
+                stop = first
+        assert whole is not None
+        return whole
+
+
+DATASET_CHUNKS = ChunkTable(tables.dataset_chunks)
+JOB_CHUNKS = ChunkTable(tables.job_chunks)
+
+
+def table_to_bytes(table: pa.Table) -> memoryview:
+    """Arrow's IPC stream format, which reads back without a copy."""
+    buffer = np.empty(_write_stream(table, pa.MockOutputStream()), np.uint8).data
+    _write_stream(table, pa.FixedSizeBufferWriter(pa.py_buffer(buffer)))
+    return buffer
+
+
+def _write_stream(table: pa.Table, sink: pa.NativeFile) -> int:
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return int(sink.tell())
+
+
+def table_from_bytes(content: Bytes) -> pa.Table:
+    return pa.ipc.open_stream(pa.py_buffer(content)).read_all()

@@ -1,0 +1,243 @@
+"""Jobs as their owners handle them: submit, read, list, cancel and delete.
+
+The workers' transitions are in `leases`.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from postfit_core import totals
+from postfit_core.chunks import JOB_CHUNKS
+from postfit_core.database import Database, Now
+from postfit_core.datasets import NewDataset, delete_unused_inline
+from postfit_core.job_states import FITS, UNFINISHED, Kind, Lane, Status
+from postfit_core.problems import Conflict, Invalid, NotFound, QueueFull, limit_named
+from postfit_core.settings import MEGABYTE
+from postfit_core.tables import ID_PATTERN, compared_fits, jobs
+
+# A page of a list ends early once it holds this much, since one wide fit's result can be megabytes.
+_PAGE_BYTES = 16 * MEGABYTE
+_DELETE_BATCH = 500
+
+
+class Job(NamedTuple):
+    """What a caller may see. The request, error and result are JSON, as stored."""
+
+    id: str
+    kind: str
+    status: str
+    progress: float
+    attempt: int
+    created_at: float
+    started_at: float | None
+    finished_at: float | None
+    expires_at: float | None
+    fit_id: str | None
+    dataset_id: str | None
+    error: bytes | None
+    request: bytes
+    result: bytes | None
+
+
+class Idempotency(NamedTuple):
+    key: str
+    request_digest: str
+
+
+@dataclass(frozen=True)
+class NewJob:
+    id: str
+    owner: str
+    kind: Kind
+    lane: Lane
+    request: bytes
+    request_id: str
+    lifetime: float | None
+    idempotency: Idempotency | None = None
+    fit_id: str | None = None
+    compared_fit_ids: Sequence[str] = ()
+    dataset: NewDataset | str | None = None  # inline data to store with the job, or a stored dataset's id
+
+
+_COLUMNS = [jobs.c[name] for name in Job._fields]
+_OWNED = jobs.c.owner == sa.bindparam("owner")
+# An unfinished job is left to end, so that whoever waits for it gets an answer.
+_EXPIRED = sa.and_(
+    jobs.c.expires_at.is_not(None), jobs.c.expires_at <= Now(), jobs.c.finished_at.is_not(None)
+)
+_THIS = (_OWNED, jobs.c.id == sa.bindparam("id"), ~_EXPIRED)
+_SELECT = sa.select(*_COLUMNS).where(*_THIS)
+_SELECT_STATE = sa.select(jobs.c.kind, jobs.c.status, jobs.c.dataset_id).where(*_THIS)
+_SELECT_BY_KEY = sa.select(jobs.c.request_digest, _EXPIRED, *_COLUMNS).where(
+    _OWNED, jobs.c.idempotency_key == sa.bindparam("key")
+)
+# Concatenation keeps SQLite off the index by owner, which would walk all of the owner's history.
+_COUNT_QUEUED = sa.select(sa.func.count()).where(
+    jobs.c.status == Status.QUEUED, jobs.c.owner.concat("") == sa.bindparam("owner")
+)
+_INSERT = (
+    jobs.insert()
+    .values(
+        status=Status.QUEUED,
+        progress=0.0,
+        attempt=0,
+        lost_attempts=0,
+        created_at=Now(),
+        expires_at=Now() + sa.bindparam("lifetime", type_=sa.Double),
+    )
+    .returning(*_COLUMNS)
+)
+
+
+def submit(db: Database, new: NewJob, most_queued: int) -> Job:
+    """Store the job with its inline data, or return the one that its idempotency key already made."""
+    inline = new.dataset if isinstance(new.dataset, NewDataset) else None
+    key, digest = new.idempotency or (None, None)
+    row = {
+        "id": new.id,
+        "owner": new.owner,
+        "kind": new.kind,
+        "lane": new.lane,
+        "lifetime": new.lifetime,
+        "fit_id": new.fit_id,
+        "dataset_id": inline.id if inline else new.dataset,
+        "request": new.request,
+        "request_id": new.request_id,
+        "idempotency_key": key,
+        "request_digest": digest,
+    }
+    try:
+        with inline.transaction(db) if inline else db.transaction() as connection:
+            # Inserted before the count, so that a repeat gets its job even when the queue is full.
+            job = Job(*connection.execute(_INSERT, row).one())
+            if new.compared_fit_ids:
+                links = [{"comparison_id": new.id, "fit_id": fit_id} for fit_id in new.compared_fit_ids]
+                connection.execute(compared_fits.insert(), links)
+            if connection.execute(_COUNT_QUEUED, {"owner": new.owner}).scalar_one() > most_queued:
+                raise QueueFull(
+                    f"You already have {most_queued:,} jobs waiting, the most allowed. Let some finish, or "
+                    f"cancel them. {limit_named('queued_jobs')}"
+                )
+    except sa.exc.IntegrityError as error:
+        if new.idempotency and (first := find_repeat(db, new.owner, new.idempotency)):
+            return first
+        raise NotFound("A fit or dataset that the request names has just been deleted.") from error
+    return job
+
+
+def find_repeat(db: Database, owner: str, idempotency: Idempotency) -> Job | None:
+    with db.connect() as connection:
+        row = connection.execute(_SELECT_BY_KEY, {"owner": owner, "key": idempotency.key}).first()
+    if row is None:
+        return None
+    digest, expired, *fields = row
+    job = Job(*fields)
+    if expired:
+        _delete(db, [job.id])
+        return None
+    if digest != idempotency.request_digest:
+        raise Invalid(
+            f"This Idempotency-Key was first used for a different request, which made {job.kind} {job.id}. "
+            "Use a new key for a new request."
+        )
+    return job
+
+
+def get(db: Database, owner: str, job_id: str, kinds: Collection[Kind]) -> Job:
+    return Job(*_find(db, _SELECT, owner, job_id, kinds))
+
+
+def require_succeeded(db: Database, owner: str, job_id: str, kinds: Collection[Kind]) -> str | None:
+    """Check that the job has results, without fetching them. Returns its dataset's id."""
+    kind, status, dataset_id = _find(db, _SELECT_STATE, owner, job_id, kinds)
+    if status in UNFINISHED:
+        raise Conflict(f"The {kind} {job_id} is still {status}. Wait for it to end, with `Prefer: wait=30`.")
+    if status != Status.SUCCEEDED:
+        raise Conflict(f"The {kind} {job_id} has no results, because its status is `{status}`.")
+    return str(dataset_id) if dataset_id else None
+
+
+def still_unfinished(db: Database, job_ids: Collection[str]) -> set[str]:
+    query = sa.select(jobs.c.id).where(jobs.c.id.in_(job_ids), jobs.c.finished_at.is_(None))
+    with db.connect() as connection:
+        return set(connection.scalars(query))
+
+
+def list_fits(
+    db: Database, owner: str, status: Status | None, limit: int, cursor: str | None
+) -> tuple[list[Job], str | None]:
+    """A page, newest first, and the cursor of the next."""
+    size = sa.func.length(jobs.c.request) + sa.func.coalesce(sa.func.length(jobs.c.result), 0)
+    query = sa.select(jobs.c.id, size).where(jobs.c.owner == owner, jobs.c.kind == Kind.FIT, ~_EXPIRED)
+    if status is not None:
+        query = query.where(jobs.c.status == status)
+    if cursor is not None:
+        query = query.where(jobs.c.id < cursor)
+    with db.connect() as connection:
+        found = connection.execute(query.order_by(jobs.c.id.desc()).limit(limit + 1)).all()
+        ids, room = [], _PAGE_BYTES
+        for job_id, job_size in found[:limit]:
+            ids.append(job_id)
+            if (room := room - job_size) < 0:
+                break
+        rows = connection.execute(sa.select(*_COLUMNS).where(jobs.c.id.in_(ids)).order_by(jobs.c.id.desc()))
+        return [Job(*row) for row in rows], ids[-1] if len(found) > len(ids) else None
+
+
+def cancel(db: Database, owner: str, job_id: str, kinds: Collection[Kind]) -> Job:
+    """End the job unless it has ended. Its worker finds out at the next heartbeat."""
+    _find(db, _SELECT_STATE, owner, job_id, kinds)
+    update = (
+        jobs.update()
+        .where(jobs.c.id == job_id, jobs.c.finished_at.is_(None))
+        .values(status=Status.CANCELLED, finished_at=Now(), lease_until=None)
+        .returning(*totals.COLUMNS)
+    )
+    with db.transaction() as connection:
+        if ended := connection.execute(update).first():
+            JOB_CHUNKS.delete(connection, job_id)
+            totals.add(connection, ended)
+    return get(db, owner, job_id, kinds)
+
+
+def delete(db: Database, owner: str, job_id: str, kinds: Collection[Kind]) -> None:
+    _find(db, _SELECT_STATE, owner, job_id, kinds)
+    _delete(db, [job_id])
+
+
+def delete_expired(db: Database) -> None:
+    with db.connect() as connection:
+        expired = connection.scalars(sa.select(jobs.c.id).where(_EXPIRED).limit(_DELETE_BATCH)).all()
+    if expired:
+        _delete(db, expired)
+
+
+def _delete(db: Database, job_ids: Sequence[str]) -> None:
+    """Delete jobs, the analyses and comparisons that rest on them, and inline data left unused."""
+    comparisons = sa.select(compared_fits.c.comparison_id).where(compared_fits.c.fit_id.in_(job_ids))
+    with db.transaction() as connection:
+        # The lock keeps new analyses away while the present ones are collected.
+        connection.execute(sa.select(jobs.c.id).where(jobs.c.id.in_(job_ids)).with_for_update()).all()
+        used: set[str] = set()
+        for doomed in (jobs.c.id.in_(comparisons), jobs.c.fit_id.in_(job_ids), jobs.c.id.in_(job_ids)):
+            used.update(
+                filter(None, connection.scalars(jobs.delete().where(doomed).returning(jobs.c.dataset_id)))
+            )
+        dataset_ids = sorted(used)
+        for first in range(0, len(dataset_ids), _DELETE_BATCH):
+            delete_unused_inline(connection, dataset_ids[first : first + _DELETE_BATCH])
+
+
+def _find(
+    db: Database, query: sa.Select[Any], owner: str, job_id: str, kinds: Collection[Kind]
+) -> sa.Row[Any]:
+    if ID_PATTERN.fullmatch(job_id):
+        with db.connect() as connection:
+            row = connection.execute(query, {"owner": owner, "id": job_id}).first()
+        if row is not None and row.kind in kinds:
+            return row
+    noun = "fit" if kinds == FITS else "analysis"
+    raise NotFound(f"There is no {noun} {job_id[:64]!r}. It may have been deleted, or have expired.")

@@ -1,0 +1,87 @@
+"""Every setting, read from `POSTFIT_*` environment variables."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, SecretStr, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from postfit_engine.limits import Limits
+
+MEGABYTE = 2**20
+_KEY_ENTRY = re.compile(r"([\w.@-]{1,64}):([\w.~+/=-]+)", re.ASCII)
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class ServiceLimits(Limits):
+    """The engine's limits on a model, and the service's own on requests and jobs."""
+
+    body_bytes: int = Field(1024 * MEGABYTE, gt=0, description="Bytes in a request's body.")
+    json_depth: int = Field(32, gt=1, le=200, description="Nested objects and lists in a JSON body.")
+    json_values: int = Field(10_000_000, gt=0, description="Values in a JSON body outside `data`.")
+    dataset_columns: int = Field(20_000, gt=0, description="Columns of a dataset.")
+    dataset_cells: int = Field(200_000_000, gt=0, description="Rows × columns of a dataset.")
+    prediction_rows: int = Field(5_000_000, gt=0, description="Rows in one prediction.")
+    queued_jobs: int = Field(10_000, gt=0, description="Jobs that one owner may have waiting.")
+    wait_seconds: float = Field(300, gt=0, description="The longest that `Prefer: wait` holds an answer.")
+    job_seconds: float = Field(3600, gt=0, description="Running time of one job.")
+    job_memory_bytes: int | None = Field(None, gt=0, description="Memory of the process that runs a job.")
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="POSTFIT_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        frozen=True,
+        hide_input_in_errors=True,  # The input may be a key or a password.
+    )
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    data_dir: Path = Field(default_factory=lambda: Path.home() / ".postfit")
+    database_url: SecretStr | None = None
+    redis_url: SecretStr | None = None
+
+    api_keys: Annotated[tuple[tuple[str, SecretStr], ...], NoDecode] = ()
+    allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
+    published_on_loopback: bool = False
+
+    workers: int = Field(default_factory=lambda: min(usable_cores(), 8), ge=1)
+    quick_workers: int = Field(default_factory=lambda: min(usable_cores(), 4), ge=1)
+    threads: int = Field(default_factory=usable_cores, ge=1)
+    quick_seconds: float = Field(0.1, ge=0)
+    lease_seconds: float = Field(15, ge=1)
+    max_attempts: int = Field(3, ge=1)
+
+    analysis_expiry_seconds: float = Field(24 * 3600, gt=0, le=1e10)
+    fit_expiry_seconds: float | None = Field(None, gt=0, le=1e10)
+
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    limits: ServiceLimits = ServiceLimits()
+
+    @field_validator("api_keys", mode="before")
+    @classmethod
+    def _split_keys(cls, value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        pairs = []
+        for position, entry in enumerate(value.split(","), 1):
+            if not (match := _KEY_ENTRY.fullmatch(entry.strip())):
+                raise ValueError(
+                    f"entry {position} is not name:key, with a key of letters, digits and -_.~+/="
+                )
+            pairs.append(match.groups())
+        if len({key for _, key in pairs}) < len(pairs):
+            raise ValueError("a key is listed twice, so its owner would be ambiguous")
+        return pairs
+
+    @field_validator("allowed_hosts", mode="before")
+    @classmethod
+    def _split_hosts(cls, value: object) -> object:
+        return [host.strip().lower() for host in value.split(",")] if isinstance(value, str) else value

@@ -1,0 +1,3 @@
+from postfit.cli import app
+
+app(prog_name="postfit")

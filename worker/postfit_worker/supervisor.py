@@ -1,0 +1,103 @@
+"""A worker's first process: it loads the engine, forks the lanes, keeps them alive and sweeps."""
+
+import ctypes
+import logging
+import multiprocessing
+import os
+import signal
+import time
+from contextlib import suppress
+from multiprocessing.process import BaseProcess
+
+from postfit_core import leases, presence
+from postfit_core.job_states import Lane
+from postfit_core.problems import ServiceError
+from postfit_worker.attempt import Worker
+from postfit_worker.lane import run_lane
+from postfit_worker.sweeper import sweep
+from postfit_worker.warm_up import warm_up_before_forking
+
+log = logging.getLogger(__name__)
+
+_FORK = multiprocessing.get_context("fork")
+_TICK_SECONDS = 0.1
+_SWEEP_SECONDS = 1.0
+_PULSE_OVERDUE_SECONDS = 5.0
+
+
+def run_worker(worker: Worker) -> None:
+    """Runs until SIGTERM or SIGINT, and then hands its running jobs back."""
+    warm_up_before_forking()
+    _Supervisor(worker).run()
+
+
+class _Supervisor:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._processes: dict[Lane, BaseProcess] = {}
+        self._pulses = {lane: _FORK.RawValue(ctypes.c_double, float("-inf")) for lane in Lane}
+        self._reported: dict[Lane, int] = {}
+        self._report_due = self._sweep_due = 0.0
+        self._stopping = False
+
+    def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._ask_to_stop)
+        try:
+            while not self._stopping:
+                with suppress(ServiceError):  # An outage of the database, which has been logged.
+                    self._tick()
+                time.sleep(_TICK_SECONDS)
+        finally:
+            self._stop()
+
+    def _ask_to_stop(self, *_: object) -> None:
+        self._stopping = True
+
+    def _tick(self) -> None:
+        if time.monotonic() >= self._sweep_due:
+            self._sweep_due = time.monotonic() + _SWEEP_SECONDS
+            self._start_missing_lanes()
+            sweep(self._worker)
+        self._report_presence()
+
+    def _start_missing_lanes(self) -> None:
+        for lane in Lane:
+            if previous := self._processes.get(lane):
+                if previous.is_alive():
+                    continue
+                log.warning(
+                    "lane died and is restarted", extra={"lane": lane, "exit_code": previous.exitcode}
+                )
+            self._worker.db.close()
+            self._processes[lane] = _FORK.Process(
+                target=run_lane, args=(self._worker, lane, self._pulses[lane], os.getpid()), name=lane
+            )
+            self._processes[lane].start()
+
+    def _report_presence(self) -> None:
+        worker, now = self._worker, time.monotonic()
+        slots = {
+            lane: worker.slots(lane)
+            for lane, pulse in self._pulses.items()
+            if now - pulse.value < _PULSE_OVERDUE_SECONDS
+        }
+        if slots != self._reported or now >= self._report_due:
+            presence.report(worker.db, worker.name, slots, worker.settings.lease_seconds)
+            if slots != self._reported:
+                log.info(
+                    "taking jobs",
+                    extra={"worker": worker.name, **{f"{lane}_slots": n for lane, n in slots.items()}},
+                )
+            self._reported, self._report_due = slots, now + worker.settings.lease_seconds / 3
+
+    def _stop(self) -> None:
+        # Every write of theirs is a fenced transaction, so the lanes need no time to wind down.
+        for process in self._processes.values():
+            process.kill()
+            process.join()
+        with suppress(ServiceError):  # Their leases then lapse instead.
+            leases.hand_back(self._worker.db, self._worker.name)
+            presence.report(self._worker.db, self._worker.name, {}, 0)
+        self._worker.db.close()
+        log.info("worker stopped")
