@@ -14,7 +14,9 @@ from postfit_api.context import Service
 from postfit_api.errors import install_error_handlers
 from postfit_api.gate import Gate
 from postfit_api.metrics import Metrics
+from postfit_api.report import routes as reports
 from postfit_api.routes import analyses, datasets, draws, fits, operations, results
+from postfit_api.uploads import route as uploads
 
 _ROUTERS = (
     operations.router,
@@ -22,6 +24,8 @@ _ROUTERS = (
     analyses.router,
     results.router,
     draws.router,
+    reports.router,
+    uploads.router,
     datasets.router,
 )
 _TAGS = [

@@ -1,23 +1,27 @@
 """A fit's draws, whole or by parameter."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import Annotated, Literal
+from typing import Annotated
 
-import orjson
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
 
 from postfit_api.context import FinishedFit
+from postfit_api.exports.formats import FORMATS, FormatName
 from postfit_api.responses import Draws
-from postfit_core.fits import StoredFit
 from postfit_core.problems import Invalid
 from postfit_engine.fitted import FittedModel
 
 router = APIRouter(tags=["Results"])
+_FILE_TYPES = {
+    entry.media_type: {"schema": {"type": "string", "format": "binary"}}
+    for entry in FORMATS.values()
+    if entry.suffix
+}
 
 
-@router.get("/fits/{fit_id}/draws", response_model=Draws)
+@router.get("/fits/{fit_id}/draws", response_model=Draws, responses={200: {"content": _FILE_TYPES}})
 def get_draws(
     fit: FinishedFit,
     parameters: Annotated[
@@ -27,11 +31,13 @@ def get_draws(
             "`Intercept|school` stands for all its levels."
         ),
     ] = None,
-    format: Annotated[Literal["json"], Query(description="ArviZ opens `netcdf`.")] = "json",
+    format: Annotated[FormatName, Query(description="ArviZ opens `netcdf`.")] = "json",
 ) -> Response:
     """The posterior draws, streamed."""
     positions = _positions(fit.model, [text for text in parameters or () if text])
-    return StreamingResponse(_as_json(fit, positions), media_type="application/json")
+    write, media_type, suffix = FORMATS[format]
+    headers = {"Content-Disposition": f'attachment; filename="draws-{fit.id}.{suffix}"'} if suffix else None
+    return StreamingResponse(write(fit, positions), media_type=media_type, headers=headers)
 
 
 def _positions(model: FittedModel, asked: Sequence[str]) -> Sequence[int]:
@@ -55,12 +61,3 @@ def _positions(model: FittedModel, asked: Sequence[str]) -> Sequence[int]:
             positions.extend(known[name])
             del pieces[:count]
     return list(dict.fromkeys(positions))
-
-
-def _as_json(fit: StoredFit, positions: Sequence[int]) -> Iterator[bytes]:
-    opening = b'{"draws":{'
-    for batch, draws in fit.draws_in_batches(positions):
-        by_name = {fit.model.names[position]: chains for position, chains in zip(batch, draws, strict=True)}
-        yield opening + orjson.dumps(by_name, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
-        opening = b","
-    yield b"}}"
