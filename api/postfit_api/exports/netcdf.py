@@ -15,6 +15,8 @@ from postfit_core.fits import StoredFit
 from postfit_engine.fitted import FittedModel
 
 SAMPLE = ("chain", "draw")
+# HDF5 rewrites a dimension's list of variables for each new one, so many of them cost quadratic time.
+MOST_SEPARATE_COEFFICIENTS = 200
 PIECE_BYTES = 1 << 20
 LONGEST_NAME_BYTES = 240  # NetCDF allows 256, which leaves room for a suffix
 
@@ -23,7 +25,7 @@ LONGEST_NAME_BYTES = 240  # NetCDF allows 256, which leaves room for a suffix
 class _Gathered:
     name: str
     positions: list[int]
-    grouping: str
+    dimension: str
     levels: tuple[str, ...]
 
 
@@ -54,7 +56,7 @@ def write_netcdf(fit: StoredFit, positions: Sequence[int]) -> Iterator[bytes]:
 
 
 def _gather(model: FittedModel, positions: Sequence[int]) -> tuple[list[int], list[_Gathered]]:
-    """The chosen parameters: those that stand alone, and those gathered along a grouping."""
+    """The chosen parameters: those that stand alone, and those gathered along a dimension."""
     remaining = dict.fromkeys(positions)
     gathered = []
     for block in model.blocks:
@@ -63,7 +65,13 @@ def _gather(model: FittedModel, positions: Sequence[int]) -> tuple[list[int], li
             gathered.append(_Gathered(block.name, list(chosen), block.grouping, tuple(chosen.values())))
         for at in chosen:
             del remaining[at]
-    return list(remaining), gathered
+    coefficients = [at for at in remaining if at < len(model.recipe.columns)]
+    if len(coefficients) <= MOST_SEPARATE_COEFFICIENTS:
+        return list(remaining), gathered
+    together = _Gathered(
+        "coefficients", coefficients, "coefficient", tuple(model.names[at] for at in coefficients)
+    )
+    return [at for at in remaining if at >= len(model.recipe.columns)], [together, *gathered]
 
 
 def _write_posterior(group: h5netcdf.Group, fit: StoredFit, positions: Sequence[int]) -> None:
@@ -86,9 +94,9 @@ def _write_posterior(group: h5netcdf.Group, fit: StoredFit, positions: Sequence[
 
     dimensions: dict[tuple[str, tuple[str, ...]], str] = {}
     for variable in gathered:
-        key = (variable.grouping, variable.levels)
+        key = (variable.dimension, variable.levels)
         if key not in dimensions:
-            name = dimensions[key] = names.claim(variable.grouping)
+            name = dimensions[key] = names.claim(variable.dimension)
             group.dimensions[name] = len(variable.levels)
             group.create_variable(name, (name,), h5py.string_dtype(), data=np.array(variable.levels, object))
         done = 0
