@@ -14,7 +14,7 @@ from postfit_engine.formula.wording import quoted
 INTERCEPT = "Intercept"
 # Every name that the engine gives to a parameter other than a coefficient.
 _RESERVED = re.compile(
-    r"Intercept|sigma|lambda|shape|nu|sigma_scale|sigma_nu|sigma\[.*\]|(sd|cor)\(.*\|.*|[^|]*\|.*\]|",
+    r"Intercept|sigma|lambda|tau|shape|nu|sigma_scale|sigma_nu|sigma\[.*\]|(sd|cor)\(.*\|.*|[^|]*\|.*\]|",
     re.DOTALL,
 )
 

@@ -167,7 +167,8 @@ def _check_response_is_apart(
     response: Node, response_columns: list[str], on_the_right: list[Node], predictor_columns: list[str]
 ) -> None:
     # A response made of several columns may share some, as in I(after - before) ~ before.
-    if response in on_the_right or (len(response_columns) == 1 and response_columns[0] in predictor_columns):
+    shares_its_column = len(response_columns) == 1 and response_columns[0] in predictor_columns
+    if shares_its_column or response in on_the_right:
         raise ModelError(
             f"The response {shown(response)} is also on the right of the formula. Remove it there."
         )
@@ -200,7 +201,7 @@ def _check_vectors(recipe: Recipe, variables: Variables, with_response: bool) ->
 
 
 def _code(terms: Sum, widths: Mapping[str, int]) -> Effects:
-    """R's marginality rule: a factor takes contrasts where the rest of its term lies within an earlier term."""
+    """R's marginality rule: a factor takes contrasts if the rest of its term lies in an earlier term."""
     holders: defaultdict[str, set[int]] = defaultdict(set)
     # Without an intercept, the first factor stands in for it.
     lacks_baseline = not terms.has_intercept

@@ -14,13 +14,13 @@ from postfit_engine.formula.wording import quoted, shown
 from postfit_engine.results.base import Notice
 
 # Also as people dress them: 1,234.5, 1 234,5, $12, (3.50), 45%.
-_NUMBER = r"^\s*[-+−(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\x{a0}\x{202f} ]*([eE][-+]?\d+)?\s?[%$€£)]?\s*$"
+_NUMBER = r"^\s*[-+−(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\x{a0}\x{202f} ]*([eE][-+]?\d+)?\s?[-%$€£)]?\s*$"
 _WHOLE_NUMBER = r"^-?\d+$"
 _DATE = (
     r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
     r"|\d\d?[- ]\pL{3,9}\.?[- ](\d\d|\d{4})|\pL{3,9}\.? \d\d?, \d{4})([ T]\d\d?:\d\d.*)?\s*$"
 )
-# Up to this many whole numbers sent as text are taken for the codes of categories.
+# Up to this many whole numbers sent as text, if they repeat, are taken for the codes of categories.
 _MOST_CODES = 20
 
 
@@ -40,7 +40,7 @@ def check_is_categorical(column: Name, labels: Labels, rows: Rows) -> None:
     if not prevails(numeric := _matching(levels, _NUMBER)):
         return
     whole = _matching(levels, _WHOLE_NUMBER)
-    if whole.all() and len(levels) <= _MOST_CODES:
+    if whole.all() and len(levels) <= min(_MOST_CODES, rows.count / 2):
         return
     plain = _matching(levels, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
     odd = ~numeric if not numeric.all() else ~plain

@@ -1,0 +1,167 @@
+"""CSV, TSV and aligned text."""
+
+import re
+from functools import reduce
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from postfit_api.uploads.cells import MARKS, Typed, clean, first_stray_text, settle_ambiguous, type_cells
+from postfit_api.uploads.layout import Layout, Row, classify, find_layout
+from postfit_api.uploads.options import DELIMITERS
+from postfit_api.uploads.records import (
+    find_delimiter,
+    first_records,
+    read_carefully,
+    read_quickly,
+    without_last_lines,
+)
+from postfit_api.uploads.upload import Upload
+from postfit_core.problems import Invalid
+from postfit_engine.formula.wording import quoted, suggestion
+
+_TOTAL = r"(?i)^(grand )?(totals?|sum|gesamt|summe):?$"
+_WHOLE_NUMBERS = re.compile(r"(?:-?(?:0|[1-9][0-9]{0,14})(?:\n|\Z))+")
+# A mark that cannot be separating thousands.
+_PROVES_MARK = re.compile(r"[.,](?![0-9]{3}(?:[.,]|$))|(?:^-?0?|[0-9]{4})[.,]", re.MULTILINE)
+
+
+def read_delimited(content: bytes, upload: Upload, delimiter: str | None = None) -> pa.Table:
+    """`content` is UTF-8."""
+    options = upload.options
+    if (nul := content.find(b"\0")) >= 0:
+        line = content.count(b"\n", 0, nul) + 1
+        raise Invalid(f"Line {line} of the file holds a NUL character. Remove it, or pass encoding=NAME.")
+    content = without_last_lines(content, options.skip_last or 0)
+    is_guess = not (delimiter or options.delimiter)
+    delimiter = delimiter or find_delimiter(content, upload)
+    rows = classify(first_records(content, delimiter, upload), options.missing)
+    if is_guess:
+        _check_no_rival_delimiter(rows, delimiter)
+    layout = find_layout(rows, delimiter, upload)
+    for name in options.text:
+        if name not in layout.names:
+            hint = suggestion(name, layout.names, "columns")
+            raise Invalid(f"The option text names {quoted(name)}, which is not a column. {hint}")
+
+    kinds, decimal_mark = _plain_numbers(rows, layout, upload)
+    table = read_quickly(
+        content, delimiter, layout, [kind is not None for kind in kinds], decimal_mark, upload
+    )
+    if table is not None and (doubtful := _turned_fractional(table, kinds)):
+        inferred = [kind is not None and i not in doubtful for i, kind in enumerate(kinds)]
+        table = read_quickly(content, delimiter, layout, inferred, decimal_mark, upload)
+    columns = None if table is None else _cleaned(table, upload)
+    # An empty row is left out and a row of NA is kept, but converted they look alike.
+    if columns is None or _has_a_row_without_values(columns):
+        columns = _cleaned(read_carefully(content, delimiter, layout, upload), upload)
+    columns = _without_repeated_headers(columns, layout.names, upload)
+    if options.skip_last is None:
+        _check_no_totals(columns)
+
+    typed = [
+        type_cells(column, options, keep_text=name in options.text)
+        if pa.types.is_string(column.type)
+        else Typed(column, decimal_mark if pa.types.is_floating(column.type) else None)
+        for name, column in zip(layout.names, columns, strict=True)
+    ]
+    proven = {column.decimal_mark for column in typed if column.decimal_mark}
+    values = [
+        settle_ambiguous(name, column, proven, delimiter) if column.ambiguous else column.values
+        for name, column in zip(layout.names, typed, strict=True)
+    ]
+    for name, column in zip(layout.names, values, strict=True):
+        if pa.types.is_string(column.type) and name not in options.text:
+            _note_stray_text(name, column, upload)
+    return pa.Table.from_arrays(values, layout.names)
+
+
+def _check_no_rival_delimiter(rows: list[Row], delimiter: str) -> None:
+    names = {mark: name for name, mark in DELIMITERS.items()}
+    for rival in ";\t|".replace(delimiter, ""):
+        if len(rows) > 1 and all(any(rival in cell for cell in row.cells) for row in rows):
+            raise Invalid(
+                f"Every row holds both {delimiter!r} and {rival!r}, so either could separate the cells. "
+                f"Pass delimiter={names[rival]} or delimiter={names[delimiter]}."
+            )
+
+
+def _plain_numbers(rows: list[Row], layout: Layout, upload: Upload) -> tuple[list[str | None], str]:
+    """The `_number_kind` of each column that Arrow can convert as it reads, and the decimal mark to use."""
+    options, width = upload.options, len(layout.names)
+    sample = [row for row in rows if row.number > layout.rows_above_data and len(row.cells) == width]
+    worded = {i for row in sample for i in row.words}
+    kinds = [
+        None
+        if i in worded or name in options.text or options.date_format
+        else _number_kind([row.cells[i] for row in sample if i in row.numbers])
+        for i, name in enumerate(layout.names)
+    ]
+    decimal_mark = MARKS[options.decimal] if options.decimal else "," if "," in kinds else "."
+    return [kind if kind in ("whole", decimal_mark) else None for kind in kinds], decimal_mark
+
+
+def _turned_fractional(table: pa.Table, kinds: list[str | None]) -> set[int]:
+    """Columns that begin with whole numbers. A later 1.234 may be a thousand, or a long code lose digits."""
+    return {
+        i for i, kind in enumerate(kinds) if kind == "whole" and pa.types.is_floating(table.field(i).type)
+    }
+
+
+def _number_kind(cells: list[str]) -> str | None:
+    """`whole`, or the decimal mark that these numbers prove."""
+    joined = "\n".join(cells)
+    if _WHOLE_NUMBERS.fullmatch(joined):
+        return "whole"
+    marks = [mark for mark in ".," if mark in joined]
+    return marks[0] if len(marks) == 1 and _PROVES_MARK.search(joined) else None
+
+
+def _cleaned(table: pa.Table, upload: Upload) -> list[pa.ChunkedArray]:
+    return [
+        clean(column, upload.options.missing) if pa.types.is_string(column.type) else column
+        for column in table.columns
+    ]
+
+
+def _has_a_row_without_values(columns: list[pa.ChunkedArray]) -> bool:
+    if not all(column.null_count for column in columns):
+        return False
+    return bool(pc.any(reduce(pc.and_, (column.is_null() for column in columns))).as_py())
+
+
+def _without_repeated_headers(
+    columns: list[pa.ChunkedArray], names: list[str], upload: Upload
+) -> list[pa.ChunkedArray]:
+    """Files that were joined end to end repeat the header, which makes every column text."""
+    if len(columns) < 2 or not all(pa.types.is_string(column.type) for column in columns):
+        return columns
+    matches = (pc.equal(column.fill_null(""), name) for name, column in zip(names, columns, strict=True))
+    is_header = reduce(pc.and_, matches)
+    if not (count := pc.sum(is_header).as_py()):
+        return columns
+    upload.note("header_repeated", f"Left out {count:,} row(s) that repeat the header.")
+    return [column.filter(pc.invert(is_header)) for column in columns]
+
+
+def _check_no_totals(columns: list[pa.ChunkedArray]) -> None:
+    last = [column[-1:] for column in columns]
+    label = next((i for i, cell in enumerate(last) if not cell.null_count), None)
+    if label is None or not pa.types.is_string(last[label].type):
+        return
+    is_total = pc.any(pc.match_substring_regex(last[label], _TOTAL)).as_py()
+    if is_total and pc.sum(pc.equal(columns[label], last[label][0])).as_py() == 1:
+        raise Invalid(
+            f"The last row starts with {quoted(last[label][0].as_py())}, so it may hold totals. "
+            "Pass skip_last=1 to leave it out, or skip_last=0 if it is data."
+        )
+
+
+def _note_stray_text(name: str, column: pa.ChunkedArray, upload: Upload) -> None:
+    if (position := first_stray_text(column)) is not None:
+        upload.note(
+            "numbers_with_text",
+            f"Column {quoted(name)} is text, because data row {position + 1} holds "
+            f"{quoted(column[position].as_py())} among numbers. Correct it or, if it means a missing value, "
+            "list it in missing=.",
+        )

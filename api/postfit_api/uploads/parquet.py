@@ -1,0 +1,58 @@
+"""Parquet, whose types are taken as they are."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from postfit_api.uploads.upload import Upload
+from postfit_core.datasets import check_size
+from postfit_core.problems import Invalid
+from postfit_engine.formula.wording import quoted
+
+_PANDAS_INDEX = "__index_level_0__"
+_BATCH_CELLS = 2**22
+
+
+def read_parquet(content: bytes, upload: Upload) -> pa.Table:
+    try:
+        table = _read_within_limits(pa.py_buffer(content), upload)
+        table.validate(full=True)
+    except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
+        raise Invalid(f"The Parquet file is damaged: {quoted(str(error))}.") from None
+    if _PANDAS_INDEX in table.column_names:
+        # pandas' row names come last, and named. They are treated like those of any other format.
+        table = table.drop_columns(_PANDAS_INDEX).add_column(0, "", table[_PANDAS_INDEX])
+    return table
+
+
+def _read_within_limits(buffer: pa.Buffer, upload: Upload) -> pa.Table:
+    import pyarrow.parquet as pq  # slow to import
+
+    file = pq.ParquetFile(buffer)
+    metadata = file.metadata
+    groups = [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+    check_size(sum(group.num_rows for group in groups), metadata.num_columns, upload.limits)
+    upload.check_unpacked(sum(group.total_byte_size for group in groups))
+    for field in file.schema_arrow:
+        if pa.types.is_nested(field.type):
+            raise Invalid(f"Column {quoted(field.name)} holds lists or records. Flatten it, or leave it out.")
+
+    # One long text can stand for millions of cells, so such columns are measured before they are spelled out.
+    chunks = [groups[0].column(i) for i in range(metadata.num_columns)] if groups else []
+    coded = [
+        i
+        for i, chunk in enumerate(chunks)
+        if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+    ]
+    file = pq.ParquetFile(buffer, metadata=metadata, read_dictionary=coded)
+    batches, size = [], 0
+    for batch in file.iter_batches(batch_size=min(65_536, _BATCH_CELLS // (metadata.num_columns or 1))):
+        size += sum(map(_spelled_out_size, batch.columns))
+        upload.check_unpacked(size)
+        batches.append(batch)
+    return pa.Table.from_batches(batches, file.schema_arrow)
+
+
+def _spelled_out_size(column: pa.Array) -> int:
+    if pa.types.is_dictionary(column.type) and not pa.types.is_primitive(column.type.value_type):
+        return int(pc.sum(pc.binary_length(column.dictionary).take(column.indices), min_count=0).as_py())
+    return int(column.nbytes)

@@ -1,0 +1,91 @@
+"""POST /datasets."""
+
+import io
+from typing import Annotated
+
+from anyio import CapacityLimiter, to_thread
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import Field, ValidationError
+from starlette.datastructures import UploadFile
+
+from postfit_api.context import Caller
+from postfit_api.uploads.options import ReadOptions
+from postfit_api.uploads.reading import read_table
+from postfit_api.uploads.upload import Upload
+from postfit_core.datasets import Dataset, store_dataset
+from postfit_core.problems import Invalid
+
+router = APIRouter(tags=["Datasets"])
+
+# Uploads have threads of their own, so that a burst of them leaves the shared ones to other requests.
+_READERS = CapacityLimiter(4)
+_LONGEST_NAME = 200
+_FILE = {"type": "string", "format": "binary"}
+_BODY = {
+    "required": True,
+    "description": "The file. Its format is told from its content.",
+    "content": {
+        "text/csv": {"schema": {"type": "string"}, "example": "dose,growth\n0,4.1\n1,6.2\n2,7.9\n3,8.4\n"},
+        "application/octet-stream": {"schema": _FILE},
+        "multipart/form-data": {
+            "schema": {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
+        },
+    },
+}
+
+
+class UploadOptions(ReadOptions):
+    name: str | None = Field(
+        None, max_length=_LONGEST_NAME, description="A label; by default a multipart file's own name."
+    )
+
+
+@router.post("/datasets", status_code=201, openapi_extra={"requestBody": _BODY})
+async def create_dataset(
+    request: Request, response: Response, call: Caller, options: Annotated[UploadOptions, Query()]
+) -> Dataset:
+    """Upload CSV, TSV, aligned text, xlsx, Parquet or JSON, gzipped or not.
+
+    Check the columns' types and the warnings in the answer. Most files need no option; where one
+    is ambiguous, the error names the option that settles it.
+    """
+    if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        content, options = await _receive_form(request, options)
+    else:
+        content = await _receive_body(request)
+
+    def read_and_store() -> Dataset:
+        upload = Upload(options, call.settings.limits)
+        table = read_table(content, upload)
+        return store_dataset(call.db, call.owner, table, name=options.name, warnings=upload.notices)
+
+    dataset = await to_thread.run_sync(read_and_store, limiter=_READERS)
+    response.headers["Location"] = f"{request.scope['root_path']}/datasets/{dataset.id}"
+    return dataset
+
+
+async def _receive_body(request: Request) -> bytes:
+    # `request.body()` would hold the file twice, and join it in one step that stalls other requests.
+    body = io.BytesIO()
+    async for chunk in request.stream():
+        body.write(chunk)
+    return body.getvalue()
+
+
+async def _receive_form(request: Request, options: UploadOptions) -> tuple[bytes, UploadOptions]:
+    """The form's one file, and the options with the form's other fields laid over them."""
+    async with request.form(max_files=1, max_fields=100) as form:
+        parts = form.multi_items()
+        if not (file := next((part for _, part in parts if isinstance(part, UploadFile)), None)):
+            raise Invalid("The form holds no file. Send it as curl -F file=@data.csv does.")
+        settings = options.model_dump()
+        settings["name"] = options.name or (file.filename or "")[:_LONGEST_NAME] or None
+        for key, part in parts:
+            if isinstance(part, str):
+                settings[key] = form.getlist(key) if isinstance(settings.get(key), list) else part
+        try:
+            return await file.read(), UploadOptions.model_validate(settings)
+        except ValidationError as error:
+            faults = [{**fault, "loc": ("body", *fault["loc"])} for fault in error.errors()]
+            raise RequestValidationError(faults) from None

@@ -1,0 +1,29 @@
+"""What every reader needs while it reads one file."""
+
+from dataclasses import dataclass, field
+
+from postfit_api.uploads.options import ReadOptions
+from postfit_core.problems import TooLarge, limit_named
+from postfit_core.settings import ServiceLimits
+from postfit_engine.results.base import Notice
+
+_MOST_NOTICES = 50
+
+
+@dataclass
+class Upload:
+    options: ReadOptions
+    limits: ServiceLimits
+    notices: list[Notice] = field(default_factory=list)
+
+    def note(self, code: str, detail: str) -> None:
+        """Tell the caller of something left out, or read in a way that they might not expect."""
+        if len(self.notices) < _MOST_NOTICES:
+            self.notices.append(Notice(code=code, detail=detail))
+
+    def check_unpacked(self, size: int) -> None:
+        if size > self.limits.body_bytes:
+            raise TooLarge(
+                f"Unpacked, the file is larger than {self.limits.body_bytes:,} bytes. "
+                f"{limit_named('body_bytes')}"
+            )

@@ -1,0 +1,81 @@
+"""Spreadsheets. A sheet is turned into CSV, and then read like any other."""
+
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pyarrow as pa
+
+from postfit_api.uploads.cells import MARKS
+from postfit_api.uploads.delimited import read_delimited
+from postfit_api.uploads.upload import Upload
+from postfit_core.problems import Invalid, TooLarge, UnsupportedMediaType
+from postfit_core.settings import MEGABYTE
+from postfit_engine.errors import listed
+from postfit_engine.formula.wording import quoted
+
+_CONVERTER = Path(__file__).with_name("sheet_to_csv.py")
+# Generous for any honest workbook of a given unpacked size.
+_BASE_MEMORY, _MEMORY_PER_BYTE = 512 * MEGABYTE, 20
+_BASE_SECONDS, _BYTES_PER_SECOND = 60, MEGABYTE
+
+
+def read_workbook(content: bytes, upload: Upload) -> pa.Table:
+    size = _unpacked_size(content)
+    upload.check_unpacked(size)
+    options = upload.options
+    request = {
+        "sheet": options.sheet,
+        "decimal_mark": MARKS[options.decimal or "point"],
+        "memory": _BASE_MEMORY + _MEMORY_PER_BYTE * size,
+        "most_bytes": upload.limits.body_bytes,
+    }
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", _CONVERTER, json.dumps(request)],
+            input=content,
+            capture_output=True,
+            timeout=_BASE_SECONDS + size / _BYTES_PER_SECOND,
+            check=True,
+        )
+    except subprocess.SubprocessError:
+        raise TooLarge(
+            "The workbook takes far more memory or time than its size suggests, as when a stray "
+            "cell lies far "
+            "from the table. Clear everything outside the table, or save the sheet as CSV."
+        ) from None
+    upload.check_unpacked(len(done.stdout))
+    first_line, _, text = done.stdout.partition(b"\n")
+    answer = json.loads(first_line)
+    if "error" in answer:
+        raise Invalid(f"The workbook is damaged, or protected by a password: {quoted(answer['error'])}.")
+    sheets = listed([quoted(name) for name in answer["sheets"]], 20)
+    if answer["read"] is None:
+        cause = (
+            "has several sheets with a table"
+            if options.sheet is None
+            else f"has no sheet {quoted(options.sheet)}"
+        )
+        raise Invalid(f"The workbook {cause}. Pass sheet=NAME, with one of: {sheets}.")
+    if options.sheet is None and len(answer["sheets"]) > 1:
+        upload.note(
+            "sheet", f"Read the sheet {quoted(answer['read'])}. For another of {sheets}, pass sheet=NAME."
+        )
+    return read_delimited(text, upload, delimiter=",")
+
+
+def _unpacked_size(content: bytes) -> int:
+    if not content.startswith(b"PK"):  # the older xls format, which is not packed
+        return len(content)
+    try:
+        members = zipfile.ZipFile(io.BytesIO(content)).infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        raise Invalid("The file starts like an xlsx workbook, but is damaged or cut short.") from None
+    if not any(member.filename in ("[Content_Types].xml", "content.xml") for member in members):
+        raise UnsupportedMediaType(
+            "The file is a zip archive. Send the table inside it, as it is or gzipped."
+        )
+    return sum(member.file_size for member in members)
