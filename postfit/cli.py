@@ -45,6 +45,14 @@ def worker() -> None:
 
 
 @app.command()
+def check_worker() -> None:
+    """Exit with 0 if a worker on this host is taking jobs. For a container's health check."""
+    from postfit.service.start import require_local_worker
+
+    require_local_worker()
+
+
+@app.command()
 def migrate() -> None:
     """Bring the database's schema up to date. The other commands also do so as they start."""
     from postfit.service.start import load_settings, open_database

@@ -1,19 +1,30 @@
-"""Fixtures that any test may use: one real `postfit serve`, shared by the whole run."""
+"""Fixtures that any test may use. Each runs real processes."""
 
-import httpx
 import pytest
 
-from postfit.embedded import embedded_service
+pytest.register_assert_rewrite("harness")
+
+from harness.deployments import DEPLOYMENTS, Embedded  # noqa: E402
 
 
 @pytest.fixture(scope="session")
-def service_url():
-    """The URL of a ready service without keys. Other tests' fits and datasets are in it too."""
-    with embedded_service() as url:
-        yield url
+def embedded(tmp_path_factory):
+    """One `postfit serve` without keys, shared by the whole run. Other tests' fits are in it too."""
+    with Embedded(tmp_path_factory.mktemp("embedded")) as deployment:
+        yield deployment
 
 
 @pytest.fixture(scope="session")
-def http(service_url):
-    with httpx.Client(base_url=service_url, timeout=120, trust_env=False) as client:
-        yield client
+def service_url(embedded):
+    return embedded.url
+
+
+@pytest.fixture(scope="session")
+def http(embedded):
+    return embedded.http
+
+
+@pytest.fixture(scope="session", params=DEPLOYMENTS)
+def deployment_class(request):
+    """Runs a test embedded, and again on Redis with PostgreSQL."""
+    return DEPLOYMENTS[request.param]

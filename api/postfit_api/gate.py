@@ -12,8 +12,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from postfit_api.access import Access
 from postfit_api.errors import problem_response
 from postfit_api.metrics import Metrics
+from postfit_core.limits import limit_named
 from postfit_core.logs import log_context
-from postfit_core.problems import ServiceError, TooLarge, limit_named
+from postfit_core.problems import ServiceError, TooLarge
 from postfit_core.settings import Settings
 
 log = logging.getLogger(__name__)

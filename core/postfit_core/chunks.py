@@ -10,8 +10,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from postfit_core import tables
+from postfit_core.limits import MEGABYTE
 from postfit_core.problems import NotFound
-from postfit_core.settings import MEGABYTE
 
 CHUNK_BYTES = MEGABYTE
 # Bounds the memory of a read, and how long a write keeps SQLite's one write lock.

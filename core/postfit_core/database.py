@@ -10,8 +10,9 @@ import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
+from postfit_core.limits import MEGABYTE
 from postfit_core.problems import ServiceError, StorageFull, Unavailable
-from postfit_core.settings import MEGABYTE, Settings
+from postfit_core.settings import Settings
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,7 @@ from pydantic import BaseModel, Field
 from postfit_core.chunks import DATASET_CHUNKS, batches, table_from_bytes, table_to_bytes
 from postfit_core.database import Database, Now
 from postfit_core.job_states import UNFINISHED, Kind
-from postfit_core.problems import Conflict, NotFound, ServiceError, TooLarge, limit_named
-from postfit_core.settings import ServiceLimits
+from postfit_core.problems import Conflict, NotFound, ServiceError
 from postfit_core.tables import ID_PATTERN, datasets, jobs, new_id
 from postfit_engine.results.base import Notice
 
@@ -58,19 +57,6 @@ class Shape:
 
     schema: pa.Schema
     rows: int
-
-
-def check_size(rows: int, columns: int, limits: ServiceLimits) -> None:
-    if columns > limits.dataset_columns:
-        raise TooLarge(
-            f"The data has {columns:,} columns, and at most {limits.dataset_columns:,} are allowed. "
-            + limit_named("dataset_columns")
-        )
-    if rows * columns > limits.dataset_cells:
-        raise TooLarge(
-            f"The data has {rows:,} rows × {columns:,} columns, and at most {limits.dataset_cells:,} "
-            f"cells are allowed. {limit_named('dataset_cells')}"
-        )
 
 
 _INSERT = datasets.insert().values(created_at=Now())

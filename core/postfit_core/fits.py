@@ -27,7 +27,7 @@ from postfit_core.chunks import CHUNK_BYTES, JOB_CHUNKS, Bytes, table_from_bytes
 from postfit_core.database import Database
 from postfit_core.datasets import load_table
 from postfit_core.job_states import FITS
-from postfit_core.settings import MEGABYTE
+from postfit_core.limits import MEGABYTE
 from postfit_engine.arrays import Floats
 from postfit_engine.fitted import Fit, FittedModel, Posterior
 from postfit_engine.results.fit import Diagnostics, FitResult

@@ -14,8 +14,8 @@ from postfit_core.chunks import JOB_CHUNKS
 from postfit_core.database import Database, Now
 from postfit_core.datasets import NewDataset, delete_unused_inline
 from postfit_core.job_states import FITS, UNFINISHED, Kind, Lane, Status
-from postfit_core.problems import Conflict, Invalid, NotFound, QueueFull, limit_named
-from postfit_core.settings import MEGABYTE
+from postfit_core.limits import MEGABYTE, limit_named
+from postfit_core.problems import Conflict, Invalid, NotFound, QueueFull
 from postfit_core.tables import ID_PATTERN, compared_fits, jobs
 
 # A page of a list ends early once it holds this much, since one wide fit's result can be megabytes.
@@ -232,8 +232,8 @@ def _delete(db: Database, job_ids: Sequence[str]) -> None:
 
 
 def _find(
-    db: Database, query: sa.Select[Any], owner: str, job_id: str, kinds: Collection[Kind]
-) -> sa.Row[Any]:
+    db: Database, query: sa.Select[*tuple[Any, ...]], owner: str, job_id: str, kinds: Collection[Kind]
+) -> sa.Row[*tuple[Any, ...]]:
     if ID_PATTERN.fullmatch(job_id):
         with db.connect() as connection:
             row = connection.execute(query, {"owner": owner, "id": job_id}).first()

@@ -13,8 +13,12 @@ from postfit_core.tables import workers
 _FORGET_SECONDS = 3600
 
 
+def host_prefix() -> str:
+    return f"{socket.gethostname()[:100]}/"
+
+
 def new_worker_name() -> str:
-    return f"{socket.gethostname()[:100]}/{secrets.token_hex(4)}"
+    return host_prefix() + secrets.token_hex(4)
 
 
 def report(db: Database, name: str, slots: Mapping[Lane, int], seconds: float) -> None:

@@ -18,6 +18,8 @@ class Problem(BaseModel):
     @classmethod
     def titled(cls, title: str, status: int, detail: str) -> "Problem":
         name = title.lower().replace(" ", "-")
+        # A message may quote the caller's text, which need not be valid Unicode.
+        detail = detail.encode(errors="backslashreplace").decode()
         return cls(type=f"urn:postfit:{name}", title=title, status=status, detail=detail)
 
 
@@ -86,8 +88,3 @@ class Unavailable(ServiceError):
 
 class StorageFull(ServiceError):
     status, title = 507, "Storage full"
-
-
-def limit_named(name: str) -> str:
-    """The end of a refusal, which tells the operator what to raise."""
-    return f"The limit is set by POSTFIT_LIMITS__{name.upper()}."

@@ -8,29 +8,13 @@ from typing import Annotated, Literal
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from postfit_engine.limits import Limits
+from postfit_core.limits import ServiceLimits
 
-MEGABYTE = 2**20
 _KEY_ENTRY = re.compile(r"([\w.@-]{1,64}):([\w.~+/=-]+)", re.ASCII)
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-class ServiceLimits(Limits):
-    """The engine's limits on a model, and the service's own on requests and jobs."""
-
-    body_bytes: int = Field(1024 * MEGABYTE, gt=0, description="Bytes in a request's body.")
-    json_depth: int = Field(32, gt=1, le=200, description="Nested objects and lists in a JSON body.")
-    json_values: int = Field(10_000_000, gt=0, description="Values in a JSON body outside `data`.")
-    dataset_columns: int = Field(20_000, gt=0, description="Columns of a dataset.")
-    dataset_cells: int = Field(200_000_000, gt=0, description="Rows × columns of a dataset.")
-    prediction_rows: int = Field(5_000_000, gt=0, description="Rows in one prediction.")
-    queued_jobs: int = Field(10_000, gt=0, description="Jobs that one owner may have waiting.")
-    wait_seconds: float = Field(300, gt=0, description="The longest that `Prefer: wait` holds an answer.")
-    job_seconds: float = Field(3600, gt=0, description="Running time of one job.")
-    job_memory_bytes: int | None = Field(None, gt=0, description="Memory of the process that runs a job.")
 
 
 class Settings(BaseSettings):

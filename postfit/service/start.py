@@ -8,6 +8,7 @@ from alembic.util import CommandError
 from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
+from postfit_core import presence
 from postfit_core.brokers.redis import RedisBroker
 from postfit_core.database import Database
 from postfit_core.logs import configure_logging
@@ -49,6 +50,15 @@ def open_database(settings: Settings) -> Database:
     except CommandError as error:
         refuse(f"the database was written by a later version of Postfit, so install that one ({error})")
     return db
+
+
+def require_local_worker() -> None:
+    try:
+        slots = presence.live_slots(Database(load_settings()), presence.host_prefix())
+    except ServiceError as error:
+        refuse(str(error))
+    if not all(slots.values()):
+        refuse("no worker on this host is taking jobs")
 
 
 def redis_broker(settings: Settings) -> RedisBroker:

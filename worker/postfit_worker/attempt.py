@@ -13,16 +13,9 @@ from postfit_core.brokers.base import Broker
 from postfit_core.database import Database
 from postfit_core.job_states import Lane
 from postfit_core.leases import Claim, Lease, LeaseLost
+from postfit_core.limits import limit_named
 from postfit_core.logs import log_context
-from postfit_core.problems import (
-    Invalid,
-    OutOfMemory,
-    OutOfTime,
-    Problem,
-    ServiceError,
-    Unavailable,
-    limit_named,
-)
+from postfit_core.problems import Invalid, OutOfMemory, OutOfTime, Problem, ServiceError, Unavailable
 from postfit_core.settings import Settings
 from postfit_engine.errors import ModelError
 from postfit_engine.run import Run
@@ -70,6 +63,7 @@ class _Attempt:
         self._over = threading.Event()
 
     def run(self) -> None:
+        log.info("job started", extra={"lane": self._lane})
         threading.Thread(target=self._keep_lease, name="lease", daemon=True).start()
         try:
             if problem := self._compute_and_store():
@@ -121,7 +115,7 @@ class _Attempt:
 
     def _announce(self, problem: Problem | None) -> None:
         self._worker.broker.announce_end(self._job.id)
-        fields = {"seconds": round(time.monotonic() - self._started, 4), "lane": self._lane}
+        fields = {"seconds": round(time.monotonic() - self._started, 4)}
         if problem is None:
             log.info("job succeeded", extra=fields)
         else:

@@ -14,7 +14,7 @@ from postfit_core.datasets import load_table
 from postfit_core.fits import StoredFit, fit_parts, open_fit
 from postfit_core.job_states import Kind
 from postfit_core.leases import Claim
-from postfit_core.settings import MEGABYTE
+from postfit_core.limits import MEGABYTE
 from postfit_engine.analyses.checks import check
 from postfit_engine.analyses.comparison import Candidate, compare
 from postfit_engine.analyses.contrasts import contrast

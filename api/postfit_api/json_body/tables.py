@@ -1,96 +1,81 @@
-"""From parsed JSON, an object of columns or a list of rows, to an Arrow table."""
+"""From JSON, an object of columns or a list of rows, to an Arrow table."""
 
 import json
-from collections import Counter
-from collections.abc import Sequence
+from contextlib import suppress
 from types import NoneType
 from typing import Any
 
+import msgspec
 import pyarrow as pa
-import simdjson
+from msgspec import Raw
 
-from postfit_core.datasets import check_size
+from postfit_api.json_body.outline import Key, Outline, by_key, new_key
+from postfit_core.limits import ServiceLimits, check_size
 from postfit_core.problems import Invalid
-from postfit_core.settings import ServiceLimits
 
-Body = bytes | bytearray
 _SHAPES = 'an object of columns, {"x": [1, 2], "y": [3, 4]}, or a list of rows, [{"x": 1, "y": 3}]'
+_NUMBER_COLUMNS = (
+    (msgspec.json.Decoder(list[int | None]), pa.int64()),
+    (msgspec.json.Decoder(list[float | None]), pa.float64()),
+)
+_KEYED_ROW = msgspec.json.Decoder(dict[Key, Raw], dec_hook=new_key)
 
 
-def build_table(data: object, lists: int, limits: ServiceLimits) -> pa.Table:
-    """`lists` is at least the number of JSON lists in `data`."""
-    if isinstance(data, simdjson.Object):
-        columns = _from_columns(data, lists, limits)
-    elif isinstance(data, simdjson.Array):
+def build_table(data: Outline, limits: ServiceLimits) -> pa.Table:
+    if isinstance(data, dict):
+        columns = _from_columns(by_key(data, "`data`"), limits)
+    elif isinstance(data, list):
         columns = _from_rows(data, limits)
     else:
         raise Invalid(f"`data` must be {_SHAPES}.")
+    for name in columns:
+        if "\0" in name:
+            raise Invalid(f"The column name {name!r:.80} holds a NUL character. Rename it.")
     table = pa.table(columns)
     if table.num_rows == 0:
         raise Invalid("`data` has no rows." if columns else "`data` has no columns and no rows.")
     return table
 
 
-def check_distinct(keys: Sequence[str], place: str) -> None:
-    """A parser keeps one of two repeated keys, which would silently lose the other's value."""
-    for key, count in Counter(keys).items():
-        if count > 1:
-            raise Invalid(f"{place} has the key `{key:.80}` more than once. Give each key once.")
-        _check_name(key, place)
-
-
-def _check_name(key: str, place: str) -> None:
-    if "\0" in key:
-        raise Invalid(f"{place} has a key that holds a NUL character: {key!r:.80}.")
-
-
-def _from_columns(data: simdjson.Object, lists: int, limits: ServiceLimits) -> dict[str, pa.Array]:
-    check_size(0, len(data), limits)
-    names = list(data.keys())
-    check_distinct(names, "`data`")
-    # simdjson's buffers flatten nested lists, so they are used only where there can be none.
-    is_flat = lists == len(names)
+def _from_columns(texts: dict[str, Raw], limits: ServiceLimits) -> dict[str, pa.Array]:
+    check_size(0, len(texts), limits)
     columns: dict[str, pa.Array] = {}
-    for name in names:
-        values = data[name]
-        if not isinstance(values, simdjson.Array):
-            raise Invalid(f"Column `{name:.80}` is not a list. `data` must be {_SHAPES}.")
-        check_size(len(values), len(names), limits)
-        numbers = _number_column(values) if is_flat else None
-        columns[name] = _column(name, values.as_list()) if numbers is None else numbers
-        if len(columns[name]) != len(columns[names[0]]):
+    first = next(iter(texts), "")
+    for name, text in texts.items():
+        columns[name] = _read_column(name, text)
+        check_size(len(columns[name]), len(texts), limits)
+        if len(columns[name]) != len(columns[first]):
             raise Invalid(
-                f"Column `{name:.80}` has {len(columns[name]):,} values, but `{names[0]:.80}` has "
-                f"{len(columns[names[0]]):,}. Give each column a value or null for every row."
+                f"Column `{name:.80}` has {len(columns[name]):,} values, but `{first:.80}` has "
+                f"{len(columns[first]):,}. Give each column a value or null for every row."
             )
     return columns
 
 
-def _number_column(values: simdjson.Array) -> pa.Array | None:
-    """The usual column, of numbers with none missing, without making a Python object for each."""
-    for code, kind in (("i", pa.int64()), ("d", pa.float64())):
-        try:
-            buffer = pa.py_buffer(values.as_buffer(of_type=code))  # type: ignore[arg-type]
-        except (TypeError, ValueError):
-            continue
-        return pa.Array.from_buffers(kind, buffer.size // kind.byte_width, [None, buffer])
-    return None
+def _read_column(name: str, text: Raw) -> pa.Array:
+    # Most columns are numbers, and a typed read spares looking at each cell's type.
+    for decoder, kind in _NUMBER_COLUMNS:
+        with suppress(msgspec.ValidationError, OverflowError):
+            column = pa.array(decoder.decode(text), kind)
+            return column if column.null_count < len(column) else pa.nulls(len(column))
+    if not isinstance(values := msgspec.json.decode(text), list):
+        raise Invalid(f"Column `{name:.80}` is not a list. `data` must be {_SHAPES}.")
+    return _column(name, values)
 
 
-def _from_rows(data: simdjson.Array, limits: ServiceLimits) -> dict[str, pa.Array]:
+def _from_rows(texts: list[Raw], limits: ServiceLimits) -> dict[str, pa.Array]:
     """A key that a row leaves out is a missing value."""
     rows: list[dict[str, Any]] = []
     names: dict[str, Any] = {}
-    for number, row in enumerate(data, 1):
-        if not isinstance(row, simdjson.Object):
+    for number, text in enumerate(texts, 1):
+        if not isinstance(row := msgspec.json.decode(text), dict):
             raise Invalid(f"Row {number} of `data` is not an object. `data` must be {_SHAPES}.")
-        check_size(len(data), len(row) or 1, limits)
-        rows.append(row.as_dict())
-        if len(rows[-1]) < len(row):
-            check_distinct(list(row.keys()), f"Row {number} of `data`")
-        names.update(rows[-1])
-        check_size(len(data), len(names), limits)
-    check_distinct(list(names), "`data`")
+        # Every key has its colon, so only a row with colons to spare can have repeated one.
+        if bytes(text).count(b":") > len(row):
+            by_key(_KEYED_ROW.decode(text), f"Row {number} of `data`")
+        rows.append(row)
+        names.update(row)
+        check_size(len(texts), len(names), limits)
     return {name: _column(name, [row.get(name) for row in rows]) for name in names}
 
 
@@ -102,13 +87,13 @@ def _column(name: str, values: list[Any]) -> pa.Array:
             f"In column `{name:.80}`, row {row} holds a list or an object. A cell must be a number, text, "
             "true, false or null."
         )
-    if kinds == {int} and max(filter(None, values), default=0) < 2**63:
-        return pa.array(values, pa.int64())
     if kinds and kinds <= {int, float}:
-        try:
-            return pa.array(values, pa.float64())
-        except (pa.ArrowInvalid, OverflowError):  # Arrow will not round an integer beyond 2^53.
-            return pa.array([value if value is None else float(value) for value in values], pa.float64())
+        with suppress(OverflowError, pa.ArrowInvalid):
+            return pa.array(values, pa.int64() if kinds == {int} else pa.float64())
+        # Arrow will not round a huge integer to a float, and msgspec's typed read does.
+        return pa.array(
+            msgspec.json.decode(msgspec.json.encode(values), type=list[float | None]), pa.float64()
+        )
     if len(kinds) > 1:
         # Kept as text, so that a formula which uses the column can name the odd cell.
         values = [value if isinstance(value, str | None) else json.dumps(value) for value in values]

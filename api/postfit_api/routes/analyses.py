@@ -12,8 +12,8 @@ from postfit_api.json_body.route import JsonRoute
 from postfit_core.datasets import get_shape
 from postfit_core.fits import StoredFit, open_fit
 from postfit_core.job_states import ANALYSES, Kind
-from postfit_core.problems import TooLarge, limit_named
-from postfit_core.settings import ServiceLimits
+from postfit_core.limits import ServiceLimits, limit_named
+from postfit_core.problems import TooLarge
 from postfit_engine import admission
 from postfit_engine.spec.base import Spec
 

@@ -1,0 +1,47 @@
+# Each target sets up what it needs in .venv. All that it asks of the machine is Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
+
+.PHONY: run test lint bench dev kernels lock
+
+run: .venv/.installed
+	@exec $(BIN)/postfit serve
+
+# Tests that need Redis, PostgreSQL or Chromium are skipped where those are missing, unless CI is set.
+test: kernels
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: kernels
+	$(BIN)/python -m benchmarks $(ARGS)
+
+dev: .venv/.installed-dev
+
+# Compiled once here, so that every process of the tests finds them in Numba's cache.
+kernels: dev
+	@echo "Loading the samplers. The first time, compiling them takes a few minutes."
+	@$(BIN)/python -c "from postfit_engine.precompile import compile_kernels; compile_kernels()"
+
+# After changing the dependencies in pyproject.toml. ARGS=--upgrade moves every pin.
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 --quiet \
+		--no-annotate --custom-compile-command "make lock" --output-file requirements.lock $(ARGS)
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Postfit needs Python 3.11 or later: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock uv
+
+.venv/.installed: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/.installed-dev: pyproject.toml requirements.lock | $(BIN)/uv
+	$(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/.installed

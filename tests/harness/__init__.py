@@ -1,0 +1,1 @@
+"""Real deployments of Postfit on loopback, for tests to call and to break."""

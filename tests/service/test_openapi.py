@@ -1,0 +1,55 @@
+"""The service keeps to its own OpenAPI document."""
+
+import subprocess
+
+from harness.calls import succeeded
+from harness.deployments import BIN
+
+
+def example(document, name):
+    return document["components"]["schemas"][name]["examples"][0]
+
+
+def test_the_documents_examples_run(http):
+    document = http.get("/openapi.json").json()
+    fit = succeeded(http, "/fits", example(document, "FitRequest"))
+    assert fit["result"]["converged"]
+    for kind in ("Prediction", "Contrast", "Check", "CrossValidation"):
+        path = kind.lower().replace("validation", "-validation") + "s"
+        succeeded(http, f"/fits/{fit['id']}/{path}", example(document, f"{kind}Request"))
+
+
+def test_every_field_is_described(http):
+    schemas = http.get("/openapi.json").json()["components"]["schemas"]
+    undescribed = [
+        f"{name}.{field}"
+        for name, schema in schemas.items()
+        for field, details in schema.get("properties", {}).items()
+        if "description" not in details and "const" not in details
+    ]
+    assert undescribed == []
+
+
+def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(keyed, api, tmp_path):
+    body = example(api.get("/openapi.json").json(), "FitRequest")
+    first, second = (succeeded(api, "/fits", body) for _ in range(2))
+    comparison = succeeded(api, "/comparisons", {"fits": [first["id"], second["id"]]})
+    # Real ids, or nearly every generated request would end at a 404.
+    (tmp_path / "schemathesis.toml").write_text(f"""
+        [[operations]]
+        include-method = ["GET", "POST"]
+        [operations.parameters]
+        fit_id = "{first["id"]}"
+        analysis_id = "{comparison["id"]}"
+        dataset_id = "{first["request"]["dataset_id"]}"
+    """)
+    checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    command = [
+        *(BIN / "schemathesis", "run", f"{keyed.url}/openapi.json", "--checks", checks),
+        *("--header", f"Authorization: {api.headers['authorization']}", "--header", "Prefer: wait=1"),
+        *("--phases", "examples,fuzzing", "--max-examples", "15", "--seed", "1", "--request-timeout", "30"),
+        *("--generation-database", "none", "--suppress-health-check", "all"),
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr
+    assert keyed.logged("job raised an unexpected error") == []
