@@ -7,7 +7,7 @@ from pydantic import Field
 
 from postfit_engine.arrays import Floats
 from postfit_engine.design.recipe import Recipe
-from postfit_engine.results.base import Result
+from postfit_engine.results.base import Notice, Result
 from postfit_engine.results.fit import Diagnostics, FitResult
 from postfit_engine.spec.model import ModelSpec
 
@@ -27,7 +27,7 @@ class Response(Result):
     name: str
     n_obs: int
     discrete: bool
-    digest: str = Field(description="Of the values, with their trials, in row order.")
+    digest: str = Field(description="Of the values in row order, with their weights if counts.")
 
 
 class FittedModel(Result):
@@ -38,6 +38,15 @@ class FittedModel(Result):
     response: Response
     names: tuple[str, ...] = Field(description="Coefficients, other shared parameters, then the blocks.")
     blocks: tuple[Block, ...]
+    extras: tuple[str, ...] = Field(description="The names of the family's own parameters.")
+    converged: bool
+    has_evidence: bool = Field(description="Whether the priors give p(y) a meaning.")
+    flat_intercept: bool = Field(description="If so, p(y) has a meaning only beside another such model's.")
+
+    def doubts(self) -> list[Notice]:
+        """What every analysis of this fit has to pass on."""
+        detail = "The fit did not converge, so these results should not be trusted. See its diagnostics."
+        return [] if self.converged else [Notice(code="not_converged", detail=detail)]
 
 
 @dataclass(frozen=True)

@@ -12,3 +12,6 @@ class Limits(BaseModel):
     design_columns: int = Field(10_000, gt=0, description="Columns of the design matrix.")
     design_cells: int = Field(200_000_000, gt=0, description="Rows × columns of the design matrix.")
     stored_draws: int = Field(250_000_000, gt=0, description="Chains × draws × parameters.")
+    dense_effects: int = Field(
+        5_000, gt=0, description="Coefficients, plus the effects of all but the largest of crossed groupings."
+    )

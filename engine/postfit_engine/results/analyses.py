@@ -33,6 +33,7 @@ class Predictions(Result):
 class Contrasts(Result):
     level: float = Field(description="Probability between `lower` and `upper`.")
     contrasts: list[Estimate] = Field(description="One for each expression, named by its label.")
+    warnings: list[Notice] = Field(description="What to know before using these contrasts.")
 
 
 class CheckedStatistic(Result):
@@ -46,6 +47,7 @@ class CheckedStatistic(Result):
 class Checks(Result):
     replicates: int = Field(description="Data sets simulated from the posterior.")
     statistics: dict[str, CheckedStatistic] = Field(description="By name.")
+    warnings: list[Notice] = Field(description="What to know before using these checks.")
 
 
 class Fold(Result):

@@ -14,7 +14,8 @@ Statistic = Literal[
 
 class PredictionSpec(Spec):
     type: PredictionType = Field(
-        "response", description="A new observation with its noise, its expected value, or the linear predictor."
+        "response",
+        description="A new observation with its noise, its expected value, or the linear predictor.",
     )
     level: Level = 0.95
 

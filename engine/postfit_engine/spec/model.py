@@ -20,7 +20,10 @@ class SamplerSpec(Spec):
     chains: int = Field(4, ge=1, le=64, description="Independent chains.")
     draws: int = Field(1000, ge=10, le=1_000_000, description="Kept draws in each chain.")
     warmup: int | None = Field(
-        None, ge=0, le=1_000_000, description="Discarded iterations in each chain; by default the method's own."
+        None,
+        ge=0,
+        le=1_000_000,
+        description="Discarded iterations in each chain; by default the method's own.",
     )
     thin: int = Field(1, ge=1, le=10_000, description="Keep one iteration in this many, at the least.")
     seed: Seed | None = Field(None, description="Drawn and reported when left out.")

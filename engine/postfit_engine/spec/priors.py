@@ -89,7 +89,9 @@ class Horseshoe(Spec):
     expected_nonzero: Positive | None = Field(
         None, description="A guess at how many coefficients matter, which sets `global_scale`."
     )
-    slab_scale: Positive = Field(2.5, description="Prior sd of a standardised coefficient that is not shrunk.")
+    slab_scale: Positive = Field(
+        2.5, description="Prior sd of a standardised coefficient that is not shrunk."
+    )
 
     @model_validator(mode="after")
     def _has_one_scale(self) -> Self:

@@ -1,0 +1,112 @@
+"""The posterior predictive distribution of some rows, which predictions, checks and folds all draw on."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from postfit_engine.arrays import Floats, Ints
+from postfit_engine.design.matrices import Design, GroupTerm
+from postfit_engine.families.base import family_named
+from postfit_engine.families.kernels import Extras, Observed, log_lik_of_block
+from postfit_engine.fitted import Posterior
+from postfit_engine.model.rows import Rows
+from postfit_engine.model.sd_priors import correlation_names, sd_names
+from postfit_engine.run import Run
+
+Outcome = TypeVar("Outcome")
+
+
+@dataclass(frozen=True)
+class Predicted:
+    """Some rows under every draw."""
+
+    rows: slice
+    eta: Floats
+    a: Floats  # one row for all, or with `variance_by` one each
+
+
+class Predictive:
+    """A group that the fit never saw gets effects, and a variance, drawn from the groups' distribution."""
+
+    def __init__(self, posterior: Posterior, design: Design, chosen: Ints | None = None) -> None:
+        """`chosen` picks some of the draws."""
+        self.model = model = posterior.model
+        self.design, self.family = design, family_named(model.spec.family, model.spec.link)
+        self.rows = Rows.of(design, design.x)
+        draws = posterior.draws.reshape(len(posterior.draws), -1)
+        self._draws = draws if chosen is None else draws.take(chosen, axis=1)
+        self._first_draw = 0 if chosen is None else int(chosen[0])
+        self.size, p = self._draws.shape[1], len(design.columns)
+        self._shared = model.names[: model.blocks[0].start] if model.blocks else model.names
+        # Copy only the effects that these rows use: one new row must not cost as much as all the groups.
+        z = self.rows.z
+        used, columns = np.unique(z.indices, return_inverse=True)
+        self.rows = replace(self.rows, z=type(z)((z.data, columns, z.indptr), shape=(z.shape[0], len(used))))
+        self._latent = self._draws[np.concatenate([np.arange(p), len(self._shared) + used])]
+        extras = [self._named(name) for name in model.extras]
+        self._a, self.b = extras + [np.ones(self.size)] * (2 - len(extras))
+        self._new_terms = [
+            (k, term, self._covariance_root(term))
+            for k, term in enumerate(design.groups)
+            if term.grouping.index.max(initial=0) >= len(term.grouping.levels)
+        ]
+
+    def _named(self, name: str) -> Floats:
+        return np.array(self._draws[self._shared.index(name, len(self.design.columns))])
+
+    def _covariance_root(self, term: GroupTerm) -> Floats:
+        q = len(term.columns)
+        correlation = np.tile(np.eye(q) * (1 + 1e-12), (self.size, 1, 1))
+        for name, i, j in zip(correlation_names(term), *np.tril_indices(q, -1), strict=True):
+            correlation[:, i, j] = self._named(name)
+        sds = np.array([self._named(name) for name in sd_names(term)]).T
+        root: Floats = sds[:, :, None] * np.linalg.cholesky(correlation)
+        return root
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        """The same stream for the same purpose, whichever block or thread asks."""
+        return np.random.default_rng(
+            [len(purpose), *purpose, self._first_draw, self.model.spec.sampler.seed or 0]
+        )
+
+    def scan(self, work: Callable[[Iterator[Predicted]], Outcome], run: Run) -> list[Outcome]:
+        return self.rows.scan(
+            self._latent, lambda blocks: work(self._complete(*block) for block in blocks), run
+        )
+
+    def _complete(self, rows: slice, eta: Floats) -> Predicted:
+        for k, term, root in self._new_terms:
+            index = term.grouping.index[rows]
+            for level in np.unique(index[index >= len(term.grouping.levels)]).tolist():
+                effects = np.einsum(
+                    "sij,js->is", root, self.rng(k, level).standard_normal((root.shape[1], self.size))
+                )
+                eta[index == level] += term.values[rows][index == level] @ effects
+        if (by := self.design.variance_by) is None:
+            return Predicted(rows, eta, self._a[None])
+        index, known = by.index[rows], len(by.levels)
+        sigmas = self._draws[self.model.blocks[-1].start + np.minimum(index, known - 1)]
+        for level in np.unique(index[index >= known]).tolist():
+            nu = self._named("sigma_nu")
+            sigmas[index == level] = self._a * np.sqrt(
+                nu / self.rng(len(self.design.groups), level).chisquare(nu)
+            )
+        return Predicted(rows, eta, sigmas)
+
+    def expected(self, block: Predicted) -> Floats:
+        """The mean of the response, which for a binomial counts successes."""
+        mean = self.family.link.to_mean(block.eta)
+        return mean * self.rows.observed.size[block.rows, None] if self.family.has_trials else mean
+
+    def responses(self, block: Predicted) -> Floats:
+        mean, rng = self.family.link.to_mean(block.eta), self.rng(block.rows.start)
+        return self.family.draw(rng, mean, self.rows.as_columns(block.rows), block.a, self.b)
+
+    def log_lik(self, block: Predicted) -> Floats:
+        observed = Observed(*(values[block.rows] for values in self.rows.observed))
+        extras = Extras(block.a, np.log(block.a), self.b, np.arange(len(block.eta)) * (len(block.a) > 1))
+        out = np.empty_like(block.eta)
+        log_lik_of_block(self.family.link.loops.across_draws, observed, 0, block.eta, extras, out)
+        return np.nan_to_num(out, nan=-np.inf, neginf=-np.inf) + self.family.constant(observed)[:, None]

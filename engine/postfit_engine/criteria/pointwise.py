@@ -1,0 +1,90 @@
+"""One pass over rows × draws, for everything that needs each row's log-likelihood at each draw."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from postfit_engine.arrays import Floats
+from postfit_engine.families.base import Family
+from postfit_engine.families.kernels import Extras, log_lik_of_block
+from postfit_engine.model.rows import Rows
+from postfit_engine.numerics.elementary import exp
+from postfit_engine.numerics.jit import kernel
+from postfit_engine.numerics.psis import pareto_smoothed
+from postfit_engine.run import Run
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """One entry a row. `pareto_k` is NaN where the weights are too even to have a tail, or were not needed."""
+
+    mean: Floats
+    variance: Floats
+    lppd: Floats
+    elpd_loo: Floats
+    pareto_k: Floats
+
+
+def score_rows(
+    family: Family, rows: Rows, latent: Floats, extras: Extras, run: Run, smooth: bool = True
+) -> tuple[Pointwise, Floats]:
+    """Also returns the total log-likelihood at each draw."""
+    table, loop = np.empty((len(rows), 5)), family.link.loops.across_draws
+
+    def score(blocks: Iterator[tuple[slice, Floats]]) -> Floats:
+        total, buffer = np.zeros(latent.shape[1]), np.empty((0, 0))
+        for block, eta in blocks:
+            buffer = buffer[: len(eta)] if len(buffer) else np.empty_like(eta)
+            log_lik_of_block(loop, rows.observed, block.start, eta, extras, buffer)
+            describe(buffer, total, table[block], smooth)
+        return total
+
+    total = np.sum(rows.scan(latent, score, run), axis=0)
+    constant = family.constant(rows.observed)
+    mean, variance, lppd, elpd, k = table.T
+    return Pointwise(
+        mean + constant, variance.copy(), lppd + constant, elpd + constant, k.copy()
+    ), total + constant.sum()
+
+
+def describe(log_lik: Floats, total: Floats, out: Floats, smooth: bool = True) -> None:
+    """Fill `out` with the fields of `Pointwise` for rows × draws, and add the rows to `total`."""
+    _describe(log_lik, total, out)
+    # Smoothing changes only the largest weights, so where none stands out it would change nothing.
+    uneven = ~(out[:, 4] < min(10, math.sqrt(log_lik.shape[1]) / 3))
+    out[:, 4] = np.nan
+    if smooth and uneven.any():
+        out[uneven, 3], out[uneven, 4] = pareto_smoothed(log_lik[uneven])
+
+
+@kernel
+def _describe(log_lik: Floats, total: Floats, out: Floats) -> None:
+    """The last column gets a bound on the largest importance weight, as a multiple of the mean one."""
+    size = log_lik.shape[1]
+    for i in range(len(log_lik)):
+        row, mean = log_lik[i], 0.0
+        for s in range(size):
+            mean += row[s]
+            total[s] += row[s]
+        mean /= size
+        squares = likelihood = weights = eighth_powers = 0.0
+        for s in range(size):
+            deviation = row[s] - mean
+            ratio = exp(deviation)
+            weight = 1 / ratio
+            squares += deviation * deviation
+            likelihood += ratio
+            weights += weight
+            eighth_powers += ((weight * weight) ** 2) ** 2
+        out[i, 0], out[i, 1] = mean, squares / (size - 1)
+        out[i, 2], out[i, 3] = mean + math.log(likelihood / size), mean - math.log(weights / size)
+        out[i, 4] = eighth_powers**0.125 * size / weights
+        if not likelihood < 1e300:  # a few draws fit so badly that the mean is no place to measure from
+            highest, likelihood = -math.inf, 0.0
+            for s in range(size):
+                highest = max(highest, row[s])
+            for s in range(size):
+                likelihood += exp(row[s] - highest)
+            out[i, 2] = highest + math.log(likelihood / size)

@@ -1,0 +1,122 @@
+"""The data's side of a model: its rows, and what can be learned from them without a prior."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg
+
+from postfit_engine.arrays import Floats
+from postfit_engine.design.matrices import Design
+from postfit_engine.errors import ModelError, listed
+from postfit_engine.families.base import Family
+from postfit_engine.model import classical, correlation
+from postfit_engine.model.classical import MaximumLikelihood
+from postfit_engine.model.likelihood import Likelihood
+from postfit_engine.model.reduction import Reduction, reduce
+from postfit_engine.model.rows import Rows
+from postfit_engine.model.scoring import Mode
+from postfit_engine.numerics.hyperprior import Hyper
+from postfit_engine.run import Run
+
+
+@dataclass
+class Data:
+    family: Family
+    design: Design
+    plain_rows: Rows  # as observed, on the scaled columns
+    error_covariance: Floats | None
+    centre: float  # a typical linear predictor, less the offset
+    extras: tuple[Hyper, ...]  # `sigma` joins these once the reduction has given its default prior
+    run: Run
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Independent rows, whose likelihoods multiply to the joint one."""
+        if self.error_covariance is None:
+            return self.plain_rows
+        return correlation.whitened(self.plain_rows, self.error_covariance)
+
+    @cached_property
+    def scored_rows(self) -> Rows:
+        """The rows that pointwise criteria score."""
+        if self.error_covariance is None:
+            return self.plain_rows
+        return correlation.given_the_others(self.plain_rows, self.error_covariance)
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(self.family, self.rows, self.extras)
+
+    @cached_property
+    def constant(self) -> float:
+        """What the compiled log-likelihood leaves out."""
+        return float(self.family.constant(self.rows.observed).sum())
+
+    @cached_property
+    def reduction(self) -> Reduction:
+        return reduce(self.rows, self.run)
+
+    @cached_property
+    def mode(self) -> Mode:
+        return classical.maximise(self.likelihood, self.centre, self.design.has_intercept, self.run)
+
+    @cached_property
+    def classical(self) -> MaximumLikelihood | None:
+        """The fit without group effects or group variances, if it exists."""
+        if self.family.normal:
+            return classical.least_squares(self.likelihood, self.reduction)
+        return None if len(self.reduction.aliased) else classical.from_mode(self.likelihood, self.mode)
+
+    def fits_exactly(self) -> bool:
+        """Whether least squares leaves nothing but rounding error."""
+        return self.reduction.least_squares[1] <= 1e-28 * float(self.reduction.target @ self.reduction.target)
+
+    def without(self, row: int) -> "Data":
+        kept = np.delete(np.arange(len(self.plain_rows)), row)
+        covariance = None if self.error_covariance is None else self.error_covariance[np.ix_(kept, kept)]
+        return replace(self, plain_rows=self.plain_rows.take(kept), error_covariance=covariance)
+
+    def require_full_rank(self, prior: str, consequence: str) -> None:
+        n, p = self.rows.x.shape
+        if len(aliased := self.reduction.aliased):
+            names = listed([self.design.columns[j] for j in aliased])
+            wide = f" There are {p} columns and only {n} rows." if p > n else ""
+            raise ModelError(
+                f"The {prior} prior {consequence} when columns are aliased: {names} can be made from earlier "
+                f"columns.{wide} Drop them, or use a prior such as weak or ridge."
+            )
+
+    def require_classical(self, prior: str, consequence: str = "does not exist") -> MaximumLikelihood:
+        self.require_full_rank(prior, consequence)
+        if self.classical is not None:
+            return self.classical
+        cause = "the predictors leave no residual variation"
+        if self.family.discrete and (runaway := self.mode.runaway) is not None:
+            involved = np.flatnonzero(np.abs(runaway) > 0.05 * np.abs(runaway).max())
+            names = listed([self.design.columns[j] for j in involved])
+            cause = f"the data show separation: the likelihood keeps rising as {names} go to infinity"
+        elif not self.family.normal and self.mode.runaway is not None:
+            cause = "the likelihood has no maximum"
+        raise ModelError(f"The {prior} prior {consequence} here, because {cause}. Use the weak prior.")
+
+    def information_root(self, prior: str) -> Floats:
+        """Of X'WX: free of σ where there is one, and otherwise at the fit with an intercept alone."""
+        self.require_full_rank(prior, "does not exist")
+        p = self.rows.x.shape[1]
+        if self.family.has_sigma:
+            return self.reduction.r[:p].copy()
+        t = np.array([hyper.start for hyper in self.extras]) if self.classical is None else self.classical.t
+        weights = self.likelihood.weights(self.rows.offset + self._null_intercept(), t)
+        root: Floats = linalg.cholesky(self.likelihood.gram(weights))
+        return root
+
+    def _null_intercept(self) -> float:
+        null = Likelihood(self.family, replace(self.rows, x=np.ones((len(self.rows), 1))), self.extras)
+        mode = classical.maximise(null, self.centre, True, self.run)
+        if mode.runaway is not None:
+            raise ModelError(
+                f"The response '{self.design.response_name}' is always at one end of its range (separation), "
+                "so the g prior gives an improper posterior. Use the weak prior."
+            )
+        return float(mode.beta[0])

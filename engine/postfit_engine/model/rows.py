@@ -1,0 +1,125 @@
+"""The rows of a model, and their linear predictor under many draws at once.
+
+Coefficients and group effects together are the *latent* vector: first the coefficients, then for
+each group term and each of its columns, one effect a level.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from postfit_engine.arrays import Floats, Ints
+from postfit_engine.design.matrices import Design
+from postfit_engine.families.kernels import Observed
+from postfit_engine.numerics.dense import add_scaled
+from postfit_engine.numerics.jit import kernel
+from postfit_engine.run import Run, spans
+
+Outcome = TypeVar("Outcome")
+
+_BLOCK_CELLS = 1 << 17  # rows × draws that stay in cache
+_TASK_CELLS = 1 << 24  # rows × draws between two reports of progress
+
+
+@dataclass(frozen=True)
+class Rows:
+    observed: Observed
+    offset: Floats
+    x: Floats
+    z: sparse.csr_array
+    variance_group: Ints  # all zero without `variance_by`
+
+    def __post_init__(self) -> None:
+        # SciPy picks the width of its indices by size, and kernels are compiled for one.
+        self.z.indptr = self.z.indptr.astype(np.int64, copy=False)
+        self.z.indices = self.z.indices.astype(np.int64, copy=False)
+
+    @classmethod
+    def of(cls, design: Design, x: Floats) -> "Rows":
+        """A row of a group that the fit never saw gets no effect here."""
+        n = len(design.rows)
+        weight = np.ones(n) if design.weights is None else design.weights
+        if design.known_sd is not None:
+            weight = design.known_sd**-2.0
+        y = np.full(n, np.nan) if design.y is None else design.y
+        size = np.ones(n) if design.trials is None else design.trials
+        return cls(
+            Observed(_own(y), _own(size), _own(weight)),
+            np.zeros(n) if design.offset is None else _own(design.offset),
+            x,
+            _effects_matrix(design),
+            np.zeros(n, np.int64) if design.variance_by is None else np.array(design.variance_by.index),
+        )
+
+    def __len__(self) -> int:
+        return len(self.offset)
+
+    def take(self, index: Ints) -> "Rows":
+        observed = Observed(*(values[index] for values in self.observed))
+        return Rows(observed, self.offset[index], self.x[index], self.z[index], self.variance_group[index])
+
+    def as_columns(self, block: slice) -> Observed:
+        """Shaped to broadcast against rows × draws."""
+        return Observed(*(values[block, None] for values in self.observed))
+
+    def eta(self, latent: Floats, block: slice | None = None, out: Floats | None = None) -> Floats:
+        """The linear predictor, rows × draws, from `latent`, parameters × draws."""
+        block = block or slice(0, len(self))
+        p = self.x.shape[1]
+        eta: Floats = np.matmul(self.x[block], latent[:p], out=out)
+        starts = self.z.indptr[block.start : block.stop + 1]
+        _add_effects(eta, self.offset[block], starts, self.z.indices, self.z.data, latent[p:])
+        return eta
+
+    def eta_at(self, latent: Floats) -> Floats:
+        return self.eta(np.array(latent[:, None]))[:, 0]
+
+    def scan(
+        self, latent: Floats, work: Callable[[Iterator[tuple[slice, Floats]]], Outcome], run: Run
+    ) -> list[Outcome]:
+        """Share the rows among calls of `work`, which gets its part as blocks of (rows, linear predictor).
+
+        The rows × draws matrix never exists whole, and each block's array is reused for the next.
+        """
+        draws = latent.shape[1]
+        height = max(_BLOCK_CELLS // draws, min(16, _TASK_CELLS // draws), 1)
+
+        def blocks(part: slice) -> Iterator[tuple[slice, Floats]]:
+            buffer = np.empty((min(height, part.stop - part.start), draws))
+            for block in spans(part.stop, height, part.start):
+                yield block, self.eta(latent, block, buffer[: block.stop - block.start])
+
+        parts = spans(len(self), _TASK_CELLS // (draws * (1 + self.x.shape[1] // 100)))
+        return run.map(lambda part: work(blocks(part)), parts)
+
+
+def _own(values: Floats) -> Floats:
+    """Kernels are compiled for one kind of array, and Arrow's are read-only."""
+    return np.require(values, np.float64, "CW")
+
+
+def _effects_matrix(design: Design) -> sparse.csr_array:
+    n, width = len(design.rows), sum(len(term.columns) for term in design.groups)
+    columns, values = np.zeros((n, width), np.int64), np.zeros((n, width))
+    slot = first = 0
+    for term in design.groups:
+        index, levels = term.grouping.index, len(term.grouping.levels)
+        for column in term.values.T:
+            columns[:, slot] = first + np.minimum(index, levels - 1)
+            values[:, slot] = np.where(index < levels, column, 0)
+            slot, first = slot + 1, first + levels
+    return sparse.csr_array((values.ravel(), columns.ravel(), np.arange(n + 1) * width), shape=(n, first))
+
+
+@kernel
+def _add_effects(eta: Floats, offset: Floats, starts: Ints, columns: Ints, values: Floats, u: Floats) -> None:
+    for i in range(len(eta)):
+        row = eta[i]
+        if offset[i] != 0:
+            for s in range(len(row)):
+                row[s] += offset[i]
+        for k in range(starts[i], starts[i + 1]):
+            add_scaled(row, values[k], u[columns[k]])

@@ -1,0 +1,78 @@
+"""The posterior of a model without groups under a fixed normal prior: its density and its mode."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import linalg
+
+from postfit_engine.arrays import Floats
+from postfit_engine.errors import ModelError
+from postfit_engine.families.kernels import add_log_lik_of_block
+from postfit_engine.model.classical import starting_point
+from postfit_engine.model.likelihood import extras_of
+from postfit_engine.model.model import Model
+from postfit_engine.model.scoring import differences, extras_objective, find_mode
+from postfit_engine.numerics.elementary import LOG_2PI
+from postfit_engine.run import Run
+
+
+def log_prior(model: Model, points: Floats) -> Floats:
+    """`points` is (coefficients, then extras) × draws."""
+    prior, p = model.prior, len(model.prior.mean)
+    standard = prior.full_root @ (points[:p] - prior.mean[:, None])
+    total: Floats = prior.log_determinant() - ((p - prior.n_flat) * LOG_2PI + np.sum(standard**2, axis=0)) / 2
+    for t, hyper in zip(points[p:], model.data.extras, strict=True):
+        total += np.where((hyper.bounds[0] < t) & (t < hyper.bounds[1]), hyper.density(t), -np.inf)
+    return total
+
+
+def log_posterior(model: Model, points: Floats, run: Run) -> Floats:
+    """log p(y, parameters) at many points, scored in blocked matrix products."""
+    data, p = model.data, len(model.prior.mean)
+    loop, extras = data.family.link.loops.across_draws, extras_of(data.extras, points[p:], data.rows)
+
+    def score(blocks: Iterator[tuple[slice, Floats]]) -> Floats:
+        scratch, total = np.zeros((2, points.shape[1]))
+        for block, eta in blocks:
+            add_log_lik_of_block(loop, data.rows.observed, block.start, eta, extras, scratch, total)
+        return total
+
+    total = sum(data.rows.scan(points[:p], score, run), log_prior(model, points) + data.constant)
+    return np.where(np.isfinite(total), total, -np.inf)
+
+
+def normal_approximation(model: Model, run: Run) -> tuple[Floats, Floats]:
+    """The posterior mode, which exists where the MLE does not, and a root of the covariance there."""
+    data, likelihood, precision = model.data, model.data.likelihood, model.prior.precision()
+    if data.classical is not None:
+        beta, t = data.classical.beta, data.classical.t
+    else:
+        beta = starting_point(data.rows.x, data.centre, data.design.has_intercept)
+        t = np.array([hyper.start for hyper in data.extras])
+    mode = find_mode(likelihood, beta, t, run.between(0, 0), (model.prior.mean, precision))
+    if not np.isfinite(mode.log_lik):
+        raise no_valid_start(model)
+    eta = data.rows.offset + data.rows.x @ mode.beta
+    # The observed curvature is the posterior's own. It is not Fisher's unless the link is canonical.
+    nudge = 1e-3 / np.sqrt(likelihood.weights(eta, mode.t).sum() + 1e-3)
+    curvature = (
+        likelihood.evaluate(eta - nudge, mode.t)[1] - likelihood.evaluate(eta + nudge, mode.t)[1]
+    ) / (2 * nudge)
+    information = likelihood.gram(np.fmax(curvature, 0)) + precision
+    of_extras = differences(extras_objective(likelihood, eta, with_prior=True), mode.t)[2]
+    roots = [_inverse_root(block) for block in (information, np.nan_to_num(of_extras) + 0.1 * np.eye(len(t)))]
+    return np.concatenate([mode.beta, mode.t]), linalg.block_diag(*roots)
+
+
+def no_valid_start(model: Model) -> ModelError:
+    return ModelError(
+        f"No coefficients were found that give every row a valid mean under the {model.data.family.link.name} "
+        "link. Check the offset's scale, keep the intercept, or use another link."
+    )
+
+
+def _inverse_root(precision: Floats) -> Floats:
+    scale = np.sqrt(np.abs(np.diag(precision)))
+    sizes, axes = np.linalg.eigh(precision / np.outer(scale, scale))
+    root: Floats = axes / np.sqrt(np.maximum(np.abs(sizes), 1e-14)) / scale[:, None]
+    return root

@@ -1,0 +1,83 @@
+"""What every sampler is given and gives back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from postfit_engine.arrays import Floats, Ints
+from postfit_engine.model.model import Model
+from postfit_engine.run import Run
+from postfit_engine.spec.model import SamplerSpec
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Draws in the engine's own coordinates. The last axis holds the chains, one after another."""
+
+    latent: Floats  # scaled coefficients, then group effects
+    hyper: Floats  # `Model.hypers`, unconstrained
+    warmup: int
+    thin: int
+    acceptance_rate: float | None = None
+    divergences: int = 0
+    trouble: str | None = None  # a reason for distrust that R-hat and ESS would not show
+    local_scales: Floats | None = None  # ψ of the lasso and the horseshoe
+    group_sigmas: Floats | None = None  # with `variance_by`
+    group_nu: Floats | None = None
+
+    @property
+    def size(self) -> int:
+        return self.latent.shape[1]
+
+
+class Evidence(NamedTuple):
+    log_value: float
+    error: float
+
+
+class Sampler(ABC):
+    """Making one tunes it, and each `draw` carries on from the last.
+
+    Budgets are counted in `work`: seconds as estimated from the number of operations, never from a
+    clock, so that a seed gives the same draws on any machine load.
+    """
+
+    name: str
+    independent: ClassVar[bool] = False  # if so, thinning changes nothing
+    bounded: ClassVar[bool] = True  # whether it keeps within each hyperparameter's bounds
+
+    def __init__(self, model: Model, spec: SamplerSpec, rng: np.random.Generator) -> None:
+        self.model, self.spec, self.rng = model, spec, rng
+        self.work = 0.0
+
+    @abstractmethod
+    def draw(self, thin: int, run: Run) -> Sample: ...
+
+    @abstractmethod
+    def evidence(self, sample: Sample, run: Run) -> Evidence:
+        """log p(y), for a model that has one."""
+
+    def evidence_work(self) -> float:
+        return 0.0
+
+    def integrated_log_lik(
+        self, sample: Sample, rows: Ints, budget: float, run: Run
+    ) -> Iterator[tuple[Ints, Floats]] | None:
+        """log p(y_i | other rows, variances) at some of the draws, where that has a closed form.
+
+        Yields (rows, rows × draws) for as many of `rows`, in order, as the budget allows.
+        """
+        return None
+
+
+def evenly_spaced(size: int, count: int) -> Ints:
+    return np.arange(min(count, size)) * size // min(count, size)
+
+
+def pass_work(model: Model) -> float:
+    """The work of the likelihood of all rows at one draw."""
+    rows = model.data.rows
+    return 1e-9 * (len(rows) * (3 + 0.05 * rows.x.shape[1]) + 0.5 * rows.z.nnz)

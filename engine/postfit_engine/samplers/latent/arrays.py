@@ -1,0 +1,134 @@
+"""The tuples of arrays that the kernels share.
+
+Here the latent vector is in elimination order (group effects, largest term first, then the
+coefficients), and is measured from a fixed origin that is zero for all but the unpenalised coefficients.
+"""
+
+from typing import NamedTuple
+
+from postfit_engine.arrays import Floats, Ints
+from postfit_engine.families.kernels import Observed
+
+
+class Table(NamedTuple):
+    """Rows of [Z X]."""
+
+    observed: Observed
+    base: Floats  # the linear predictor at the origin
+    xt: Floats  # columns × rows
+    z_starts: Ints
+    z_columns: Ints  # rising within a row
+    z_values: Floats
+
+
+class Prior(NamedTuple):
+    densities: Floats  # one row for each hyperparameter
+    bounds: Floats
+    n_extras: int
+    floors: Floats
+    shrinkage: int
+    unpenalised: int
+    diagonal: Floats  # the coefficients' precision before shrinkage: this or `dense` is empty
+    dense: Floats
+    pull: Floats  # `dense` times (origin − prior mean)
+    misfit: float  # the squared length of that difference
+    slab_precision: float
+    log_constant: float
+    terms: Ints  # for each group term: first latent, levels, columns, first hyperparameter
+
+
+class Pattern(NamedTuple):
+    """Where the sparse columns of L have entries, the diagonal first. The remaining columns are dense."""
+
+    wide: bool
+    starts: Ints
+    rows: Ints
+
+
+class Surrogate(NamedTuple):
+    """scale(θ) × Σ (slope δ − weight δ²/2), for δ the linear predictor less `base`."""
+
+    exact: bool
+    loop: int
+    power: float  # scale(θ) = exp(power × θ[0])
+    weight: Floats
+    slope: Floats
+    sparse: Floats  # C'WC, for C = [Z X], in the layout of L
+    tail: Floats
+    gradient: Floats  # C' slope
+    column_weight: Floats  # the diagonal of X'WX
+    sums: Floats  # when exact: Σ slope² / weight, and Σ log weight
+    block: Floats  # scratch
+
+
+class Factor(NamedTuple):
+    """The surrogate posterior at one θ."""
+
+    sparse: Floats
+    tail: Floats
+    half: Floats  # L' m, or when wide m itself in units of prior sds
+    precision: Floats  # the coefficients' prior, when diagonal
+    scaled: Floats  # when wide: the rows of X, in units of noise sds and prior sds
+    row_work: Floats
+    term_work: Floats
+
+
+class State(NamedTuple):
+    theta: Floats
+    z: Floats
+    x: Floats
+    local: Floats  # ψ
+    ratios: Floats  # with `variance_by`: σ_j² / s²
+    nu: Floats  # one number
+    delta: Floats  # the linear predictor less `base`
+    slopes: Floats
+    gradient: Floats  # of the correction, in z
+
+
+class Chain(NamedTuple):
+    table: Table
+    prior: Prior
+    pattern: Pattern
+    surrogate: Surrogate
+    factor: Factor
+    state: State
+
+
+class Variances(NamedTuple):
+    """`variance_by`. Without it, `counts` is empty."""
+
+    group: Ints
+    counts: Floats
+    nu_rate: float
+    nu_max: int
+    squares: Floats  # scratch
+
+
+class Tuning(NamedTuple):
+    centre: Floats  # a reference distribution for θ
+    root: Floats
+    by_coordinate: bool  # until there is one, slice along each axis, with the diagonal of `root` as widths
+    hyper_steps: int
+    hyper_every: int  # iterations between updates of θ, where factorising is most of the work
+    sweeps: int
+    step: Floats  # NUTS's step size, then the state of its adaptation
+    adapting: bool
+    hyper_work: Floats
+    tree: Floats
+
+
+class Trace(NamedTuple):
+    """Kept draws, one a row."""
+
+    theta: Floats
+    x: Floats
+    local: Floats
+    ratios: Floats
+    nu: Floats
+
+
+class Tally(NamedTuple):
+    factorisations: float
+    gradients: float
+    acceptance: float
+    divergences: float

@@ -1,0 +1,64 @@
+"""One chain's iterations."""
+
+import numpy as np
+
+from postfit_engine.numerics.dense import copy
+from postfit_engine.numerics.jit import kernel
+from postfit_engine.samplers.latent import hyper, local_scales, nuts, system, variances
+from postfit_engine.samplers.latent.arrays import Chain, Tally, Trace, Tuning, Variances
+from postfit_engine.samplers.latent.target import follow_x
+
+
+@kernel
+def advance(
+    chain: Chain,
+    by_group: Variances,
+    tuning: Tuning,
+    first: int,
+    last: int,
+    thin: int,
+    trace: Trace,
+    rng: np.random.Generator,
+) -> Tally:
+    """Run iterations `first` to `last`. Those from 0 on are kept, one in `thin`."""
+    state, d = chain.state, len(chain.state.theta)
+    factorisations = gradients = acceptance = divergences = outer = inner = 0.0
+    for iteration in range(first, last):
+        if len(by_group.counts):
+            variances.update(chain, by_group, rng)
+        if len(state.local):
+            for _ in range(tuning.sweeps):
+                local_scales.sweep(chain, rng)
+            local_scales.given_coefficients(chain, rng)
+        if iteration == first or len(by_group.counts) or len(state.local):
+            outer, inner = follow_x(chain)
+            factorisations += 1
+        for k in range(
+            d if tuning.by_coordinate else tuning.hyper_steps * (iteration % tuning.hyper_every == 0)
+        ):
+            if tuning.by_coordinate:
+                outer, inner, tries = hyper.slice_along(chain, k, tuning.root[k, k], outer + inner, rng)
+            else:
+                outer, inner, tries = hyper.slice_on_ellipse(chain, tuning, outer + inner, rng)
+            factorisations += tries
+        if chain.surrogate.exact:
+            for j in range(len(state.z)):
+                state.z[j] = rng.standard_normal()
+            system.colour(chain.pattern, chain.factor, state.z, state.x)
+        else:
+            inner, steps, accepted, diverged = nuts.transition(chain, tuning.tree, tuning.step[0], inner, rng)
+            gradients, acceptance, divergences = (
+                gradients + steps + 1,
+                acceptance + accepted,
+                divergences + diverged,
+            )
+            if tuning.adapting:
+                nuts.adapt(tuning.step, accepted)
+        if iteration >= 0 and (iteration + 1) % thin == 0:
+            slot = iteration // thin
+            copy(trace.theta[slot], state.theta)
+            copy(trace.x[slot], state.x)
+            copy(trace.local[slot], state.local)
+            copy(trace.ratios[slot], state.ratios)
+            copy(trace.nu[slot], state.nu)
+    return Tally(factorisations, gradients, acceptance, divergences)

@@ -1,0 +1,103 @@
+"""Updates of ψ, the variance that the lasso and the horseshoe give each coefficient."""
+
+import math
+
+import numpy as np
+
+from postfit_engine.numerics.dense import add_scaled
+from postfit_engine.numerics.hyperprior import log_density
+from postfit_engine.numerics.jit import compiled
+from postfit_engine.samplers.latent import system
+from postfit_engine.samplers.latent.arrays import Chain
+from postfit_engine.samplers.latent.system import LASSO
+from postfit_engine.samplers.latent.target import correction_at_delta
+
+_SMALLEST, _LARGEST = 1e-60, 1e60
+
+
+@compiled
+def given_coefficients(chain: Chain, rng: np.random.Generator) -> None:
+    prior, local, theta = chain.prior, chain.state.local, chain.state.theta
+    beta, unit = chain.state.x[len(chain.state.x) - len(local) :], prior.diagonal[prior.unpenalised :]
+    if prior.shrinkage == LASSO:
+        _lambda_without_local_scales(chain, rng)
+    shrinkage = system.shrinkage_of(prior, theta)
+    for j in range(len(local)):
+        square = beta[j] ** 2 * unit[j] * shrinkage
+        if prior.shrinkage == LASSO:
+            drawn = _reciprocal_inverse_gaussian(math.sqrt(square), rng)
+        else:
+            # Exact for the plain horseshoe, by one auxiliary variable. The slab enters as a Metropolis ratio.
+            drawn = (
+                square / 2 + rng.standard_exponential() / (1 + 1 / local[j])
+            ) / rng.standard_exponential()
+            slab = prior.slab_precision / shrinkage
+            if rng.random() ** 2 * (1 + slab * local[j]) > 1 + slab * drawn:
+                continue
+        if _SMALLEST < drawn < _LARGEST:
+            local[j] = drawn
+
+
+@compiled
+def _reciprocal_inverse_gaussian(size: float, rng: np.random.Generator) -> float:
+    """One over an inverse Gaussian with mean 1/size and shape 1, in a form that is stable at size 0."""
+    half_square = rng.standard_normal() ** 2 / 2
+    root = size + half_square + math.sqrt(half_square * (half_square + 2 * size))
+    return root if rng.random() * (root + size) <= root else size * size / root
+
+
+@compiled
+def _lambda_without_local_scales(chain: Chain, rng: np.random.Generator) -> None:
+    """λ given the coefficients alone, which mixes far better than λ given ψ."""
+    prior, theta, count = chain.prior, chain.state.theta, len(chain.state.local)
+    k, total = prior.n_extras, 0.0
+    for j in range(count):
+        total += abs(chain.state.x[len(chain.state.x) - 1 - j]) * math.sqrt(
+            prior.diagonal[len(prior.diagonal) - 1 - j]
+        )
+    value = -math.inf
+    for turn in range(6):
+        t = theta[k] + min(turn, 1) * 2 / math.sqrt(count) * rng.standard_normal()
+        proposed = log_density(prior.densities[k], t) + count * t - total * math.exp(t)
+        if prior.bounds[k, 0] < t < prior.bounds[k, 1] and proposed + rng.standard_exponential() > value:
+            theta[k], value = t, proposed
+
+
+@compiled
+def sweep(chain: Chain, rng: np.random.Generator) -> None:
+    """Move each ψ with its own coefficient integrated out, then draw that coefficient.
+
+    This carries a coefficient between "shrunk to nothing" and "free" in one step, which takes dozens
+    when each is drawn given the other. The surrogate proposes, and the correction accepts.
+    """
+    prior, surrogate, state = chain.prior, chain.surrogate, chain.state
+    local, delta = state.local, state.delta
+    scale, shrinkage = system.scale_of(surrogate, state.theta), system.shrinkage_of(prior, state.theta)
+    system.times_design(chain.table, state.x, delta)
+    inner = 0.0 if surrogate.exact else correction_at_delta(chain)
+    for j in range(len(local)):
+        column, slot = prior.unpenalised + j, len(state.x) - len(local) + j
+        values, curvature, pull = chain.table.xt[column], scale * surrogate.column_weight[column], 0.0
+        for i in range(len(delta)):
+            pull += values[i] * (surrogate.slope[i] - surrogate.weight[i] * delta[i])
+        pull = scale * pull + curvature * state.x[slot]
+        psi, value, precision = local[j], -math.inf, 0.0
+        for turn in range(4):
+            tried = psi * math.exp(10 * rng.random() * (2 * rng.random() - 1)) if turn else psi
+            own = prior.diagonal[column] * (shrinkage / tried + prior.slab_precision)
+            total = own + curvature
+            # The prior of log ψ, and the marginal likelihood given the other coefficients.
+            if prior.shrinkage == LASSO:
+                proposed = (math.log(tried * tried * own / total) - tried + pull * pull / total) / 2
+            else:
+                proposed = (math.log(tried / (1 + tried) ** 2 * own / total) + pull * pull / total) / 2
+            if not turn or (_SMALLEST < tried < _LARGEST and proposed + rng.standard_exponential() > value):
+                psi, value, precision = tried, proposed, total
+        change = (pull + math.sqrt(precision) * rng.standard_normal()) / precision - state.x[slot]
+        add_scaled(delta, change, values)
+        moved = 0.0 if surrogate.exact else correction_at_delta(chain)
+        if surrogate.exact or moved + rng.standard_exponential() > inner:
+            local[j], inner = psi, moved
+            state.x[slot] += change
+        else:
+            add_scaled(delta, -change, values)
