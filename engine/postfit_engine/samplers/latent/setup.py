@@ -142,7 +142,7 @@ class Layout:
             x=np.zeros(size),
             local=np.ones((self.p - model.prior.unpenalised) * model.prior.has_local_scales),
             ratios=np.ones(len(by.levels) if by else 0),
-            nu=np.full(int(by is not None), min(5.0, self.new_variances().nu_max)),
+            nu=np.full(int(by is not None), min(5, self.new_variances().nu_max), np.float64),
             delta=np.zeros(n),
             slopes=np.zeros(n),
             gradient=np.zeros(size),
