@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from postfit.fit_command import fit
+
 app = typer.Typer(
     help="Fast Bayesian regression as a service. Settings come from POSTFIT_* environment variables.",
     no_args_is_help=True,
@@ -26,6 +28,9 @@ def serve(host: Host = None, port: Port = None, parent: Parent = None) -> None:
     from postfit.service.serve import run_service
 
     run_service(parent, host=host, port=port)
+
+
+app.command()(fit)
 
 
 @app.command()

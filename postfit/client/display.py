@@ -1,0 +1,114 @@
+"""Results as tables for a terminal. Users' text is shown as it is, never as markup or escape codes."""
+
+import io
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from postfit.client.results import Comparison, Estimate, FitResult, Notice, Number
+
+_NARROWEST = 80
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
+
+
+def fit_view(request: Mapping[str, Any], result: FitResult, parameters: Sequence[Estimate]) -> RenderableType:
+    dropped = f" ({result.n_dropped:,} dropped)" if result.n_dropped else ""
+    sampler, criteria = request["sampler"], result.criteria
+    scores = [("elpd_loo", "elpd_loo"), ("se", "elpd_loo_se"), ("WAIC", "waic"), ("DIC", "dic")]
+    shown_scores = [
+        f"{label} {_fixed(criteria[key], 1)}" for label, key in scores if criteria[key] is not None
+    ]
+    return Group(
+        plain(request["formula"], "bold"),
+        plain(f"{request['family']} family, {request['link']} link, {result.n_obs:,} rows{dropped}"),
+        plain(f"{result.method}, {sampler['chains']} × {sampler['draws']:,} draws, seed {sampler['seed']}"),
+        _table(["", "mean", "sd", "2.5%", "97.5%", "P(>0)", "R-hat", "ESS"], map(_estimate_row, parameters)),
+        plain(", ".join([*shown_scores, f"R² {_fixed(criteria['r2'], 3)}"])),
+        plain("Converged.", "green")
+        if result.converged
+        else plain("Not converged: do not trust these numbers.", "bold red"),
+        *notices(result.warnings),
+    )
+
+
+def comparison_view(comparison: Comparison) -> RenderableType:
+    rows = (
+        [
+            model.name or model.formula,
+            *(
+                _fixed(value, 1)
+                for value in (model.elpd_loo, model.elpd_diff, model.elpd_diff_se, model.waic)
+            ),
+            *(_fixed(value, 3) for value in (model.stacking_weight, model.probability)),
+        ]
+        for model in comparison.models
+    )
+    table = _table(["", "elpd_loo", "diff", "se", "WAIC", "stacking", "P(model)"], rows)
+    return Group(table, plain(comparison.verdict), *notices(comparison.warnings))
+
+
+def notices(warnings: Iterable[Notice]) -> list[Text]:
+    return [Text.assemble(("Note: ", "yellow"), plain(notice.detail)) for notice in warnings]
+
+
+def show(view: RenderableType, console: Console) -> None:
+    """Widens the output where a table needs it, since a number that is cut short is a wrong one."""
+    parts = view.renderables if isinstance(view, Group) else [view]
+    needed = max((part.width or 0 for part in parts if isinstance(part, Table)), default=0)
+    console.width = max(console.width, needed)
+    console.print(view)
+
+
+def as_text(view: RenderableType) -> str:
+    output = io.StringIO()
+    show(view, Console(file=output, width=_NARROWEST, force_jupyter=False, color_system=None))
+    return "\n".join(line.rstrip() for line in output.getvalue().splitlines()).strip("\n")
+
+
+def _table(headers: list[str], rows: Iterable[list[str]]) -> Table:
+    lines = [[plain(cell) for cell in row] for row in rows]
+    widths = [
+        max([len(header), *(cell_len(line[i].plain) for line in lines)]) for i, header in enumerate(headers)
+    ]
+    table = Table(
+        box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, width=sum(widths) + 2 * len(widths)
+    )
+    for position, header in enumerate(headers):
+        table.add_column(header, justify="right" if position else "left", no_wrap=True)
+    for line in lines:
+        table.add_row(*line)
+    return table
+
+
+def _estimate_row(estimate: Estimate) -> list[str]:
+    values = (estimate.mean, estimate.sd, estimate.lower, estimate.upper)
+    return [
+        estimate.name,
+        *(_to_precision_of(value, estimate.sd) for value in values),
+        _fixed(estimate.prob_positive, 3),
+        _fixed(estimate.rhat, 3),
+        _fixed(estimate.ess_bulk, 0),
+    ]
+
+
+def _to_precision_of(value: Number, sd: Number) -> str:
+    """Down to the third digit of the posterior sd. Further digits are Monte Carlo noise."""
+    if not (value and sd):
+        return _fixed(value, 3)
+    decimals = 2 - math.floor(math.log10(sd))
+    if -4 <= decimals <= 7:
+        return _fixed(value, max(decimals, 0))
+    return f"{value:.{min(max(math.floor(math.log10(abs(value))) + decimals, 0), 16)}e}"
+
+
+def _fixed(value: Number, decimals: int) -> str:
+    return "–" if value is None else f"{value:z.{decimals}f}"

@@ -1,0 +1,162 @@
+"""The client against a real service."""
+
+import subprocess
+import sys
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from postfit import Client, ConvergenceWarning, JobFailed, PostfitError
+from postfit.client import results
+
+rng = np.random.default_rng(1)
+X = rng.normal(size=60)
+GROUP = np.repeat(list("abcdef"), 10)
+DATA = {"y": 1 + 2 * X + np.repeat(rng.normal(size=6), 10) + 0.3 * rng.normal(size=60), "x": X, "g": GROUP}
+
+
+@pytest.fixture(scope="module")
+def client(service_url):
+    with Client(service_url) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def line(client):
+    return client.fit("y ~ x", DATA, seed=1, name="line")
+
+
+@pytest.fixture(scope="module")
+def grouped(client):
+    return client.fit("y ~ x + (1 | g)", DATA, seed=1)
+
+
+def test_importing_it_loads_no_server_engine_or_frame_code():
+    code = "from postfit import Client; import sys; print(*{name.split('.')[0] for name in sys.modules})"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert {name for name in loaded if name.startswith("postfit")} == {"postfit"}
+    assert not loaded & {"fastapi", "celery", "sqlalchemy", "numba", "numpy", "pandas", "pyarrow"}
+
+
+def test_a_fit_finds_the_slope_and_prints_it(line):
+    slope = np.polyfit(X, DATA["y"], 1)[0]
+    assert line["x"].mean == pytest.approx(slope, abs=0.1 * line["x"].sd)
+    assert f"{line['x'].mean:.4f}" in next(row for row in str(line).splitlines() if row.split()[:1] == ["x"])
+
+
+@pytest.mark.parametrize("form", ["pandas", "polars", "rows", "file", "dataset"])
+def test_every_form_of_data_gives_the_same_draws(client, line, tmp_path, form):
+    frame = pd.DataFrame(DATA)
+    frame.to_csv(tmp_path / "data.csv")
+    data = {
+        "pandas": lambda: frame.astype({"g": "category"}),
+        "polars": lambda: pl.DataFrame(DATA).with_columns(pl.col("g").cast(pl.Categorical)),
+        "rows": lambda: frame.to_dict("records"),
+        "file": lambda: tmp_path / "data.csv",
+        "dataset": lambda: client.upload(frame),
+    }[form]()
+    assert client.fit("y ~ x", data, seed=1).parameters == line.parameters
+
+
+@pytest.mark.parametrize("copies", [1, 200])
+def test_awkward_columns_mean_the_same_in_a_small_frame_and_a_large_one(client, copies):
+    frame = pd.DataFrame(
+        {
+            "y": [np.nan, *DATA["y"][1:]],
+            "n": pd.array([1, None, *range(58)], dtype="Int64"),
+            "cyl": pd.Categorical([4, 6, 8] * 20),
+            "case": ["a", "A"] * 30,
+            "mixed": [1.5, "oops", None] * 20,
+            "lists": [[1, 2]] * 60,
+        }
+    )
+    fit = client.fit("y ~ n + cyl + case", pd.concat([frame] * copies), seed=1)
+    assert list(fit.parameters) == ["Intercept", "n", "cyl[6]", "cyl[8]", "case[a]", "sigma"]
+    assert fit.result.n_dropped == 2 * copies
+    fit.delete()
+    with pytest.raises(PostfitError, match="no dataset"):
+        client.get_dataset(fit.request["dataset_id"])
+
+
+def test_dates_keep_their_meaning(client):
+    days = [date(2024, 1, 1) + timedelta(day) for day in range(60)]
+    fit = client.fit("y ~ days(d)", {"y": DATA["y"] + 3 * np.arange(60), "d": days})
+    assert fit["days(d)"].mean == pytest.approx(3, abs=0.1)
+
+
+def test_predictions(client, line):
+    found = client.predict(line.id, pl.DataFrame({"x": [2.0, None]}), type="mean")
+    assert found.mean[0] == pytest.approx(line["Intercept"].mean + 2 * line["x"].mean, abs=0.02)
+    assert pd.DataFrame(found.columns).iloc[1].isna().all()
+
+
+def test_the_other_analyses(client, line, grouped):
+    assert line.contrasts({"twice": "2 * x"})["twice"].mean == pytest.approx(2 * line["x"].mean)
+    assert line.check("mean")["mean"].observed == pytest.approx(DATA["y"].mean())
+    assert [fold.n_test for fold in line.cross_validate(group_by="g").folds] == [10] * 6
+    comparison = client.compare([line, grouped.id])
+    assert [model.fit_id for model in comparison.models] == [grouped.id, line.id]
+    assert "y ~ x + (1 | g)" in str(comparison)
+
+
+def test_results_beyond_the_first_answer(grouped, tmp_path):
+    draws = np.array(grouped.draws("Intercept|g[c]")["Intercept|g[c]"])
+    assert grouped["Intercept|g[c]"].mean == pytest.approx(draws.mean())
+    assert grouped.summary(level=0.5)["x"].lower > grouped["x"].lower
+    assert grouped.diagnostics().converged
+    assert sum(grouped.pointwise()["elpd_loo"]) == pytest.approx(grouped.criteria["elpd_loo"])
+    assert len(pd.read_csv(grouped.save_draws(tmp_path / "draws.csv", "x"))) == draws.size
+    np.testing.assert_array_equal(grouped.to_arviz()["posterior"]["Intercept|g"].sel(g="c"), draws)
+
+
+def test_errors_carry_the_services_message(client):
+    with pytest.raises(PostfitError, match="Did you mean x") as refusal:
+        client.fit("y ~ xx", DATA)
+    assert refusal.value.status == 422
+    with pytest.raises(JobFailed, match=r"log\(x\)") as failure:
+        client.fit("y ~ log(x)", DATA)
+    with pytest.raises(JobFailed, match=r"log\(x\)"):
+        client.get_fit(failure.value.job_id)
+
+
+def test_a_refused_fit_leaves_no_upload_behind(client, tmp_path):
+    (file := tmp_path / "left-behind.csv").write_text("y,x\n1,2\n3,4\n")
+    with pytest.raises(PostfitError, match="nothing"):
+        client.fit("y ~ nothing", file)
+    assert file.name not in [dataset.name for dataset in client.datasets()]
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        ({"y": [1, 2], "x": [1]}, "'x' has 1"),
+        ({"y": 1.5}, "list"),
+        (pd.DataFrame([[1, 2]], columns=["y", "y"]), "two"),
+    ],
+)
+def test_data_that_is_no_table_is_refused_here(client, data, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        client.fit("y ~ x", data)
+
+
+def test_a_fit_that_did_not_converge_warns(client):
+    with pytest.warns(ConvergenceWarning, match="did not converge"):
+        assert not client.fit("y ~ x", DATA, chains=2, draws=10).converged
+
+
+def test_a_long_fit_can_be_left_and_cancelled(client):
+    pending = client.submit("y ~ x", DATA, family="student_t", method="nuts", thin=10_000)
+    with pytest.raises(TimeoutError):
+        pending.wait(timeout=0)
+    pending.cancel()
+    with pytest.raises(JobFailed, match="cancelled"):
+        pending.wait()
+
+
+def test_the_typed_answers_match_the_services_schema(http):
+    schemas = http.get("/openapi.json").json()["components"]["schemas"]
+    for model in results.Answer.__subclasses__():
+        assert set(model.model_fields) - {"id"} <= set(schemas[model.__name__]["properties"]), model
