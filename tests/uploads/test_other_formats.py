@@ -15,8 +15,8 @@ import xlsxwriter
 from postfit_api.uploads.options import ReadOptions
 from postfit_api.uploads.reading import read_table
 from postfit_api.uploads.upload import Upload
+from postfit_core.limits import ServiceLimits
 from postfit_core.problems import Invalid, TooLarge, UnsupportedMediaType
-from postfit_core.settings import ServiceLimits
 
 ROWS = [["y", "n", "site"], [1.234, 3, "Zürich"], [0.1 + 0.7, None, "a,b"]]
 CSV = b"y,x,g\n1.5,1,a\n2.5,,b\n"
@@ -94,9 +94,9 @@ def test_parquet_comes_in_the_engines_types():
     }
 
 
-def test_a_pandas_index_is_not_a_predictor():
-    frame = pd.DataFrame({"y": [1.5, 2.5, 3.5], "g": pd.Categorical(["a", "b", "a"])}, index=[9, 2, 4])
-    assert read(frame.to_parquet()) == {"y": [1.5, 2.5, 3.5], "g": ["a", "b", "a"]}
+def test_a_pandas_index_is_no_predictor_and_categories_are_text():
+    frame = pd.DataFrame({"y": [1.5, 2.5, 3.5], "g": pd.Categorical([4, 6, 4])}, index=[9, 2, 4])
+    assert read(frame.to_parquet()) == {"y": [1.5, 2.5, 3.5], "g": ["4", "6", "4"]}
 
 
 @pytest.mark.parametrize(

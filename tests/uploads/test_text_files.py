@@ -9,8 +9,8 @@ import pytest
 from postfit_api.uploads.options import ReadOptions
 from postfit_api.uploads.reading import read_table
 from postfit_api.uploads.upload import Upload
+from postfit_core.limits import ServiceLimits
 from postfit_core.problems import Invalid, ServiceError, TooLarge, UnsupportedMediaType
-from postfit_core.settings import ServiceLimits
 
 CLEAN = "y,n,site,ok\n1.5,3,Zürich,TRUE\n-2.25,12,Besançon,FALSE\n0.125,,Zürich,TRUE\n4.0,7,Køge,FALSE\n"
 TABLE = {
@@ -167,7 +167,7 @@ LONG = "x;y;g\n" + "1,5;2;a\n" * 1000
 def test_rows_past_the_sample_count_too():
     table, notices = read_with_notices(LONG + "oops;2,5;é\n")
     assert (table["x"][-2:], table["y"][-2:]) == (["1,5", "oops"], [2, 2.5])
-    assert "row 1001 holds 'oops'" in notices["numbers_with_text"]
+    assert "'oops' in row 1001" in notices["numbers_as_text"]
     assert read(LONG.encode() + "1;2;é\n".encode("cp1252"))["g"][-1] == "é"
     with pytest.raises(Invalid, match=r"'1\.234'"):
         read("x;y\n" + "1;2\n" * 1000 + "1;1.234\n")

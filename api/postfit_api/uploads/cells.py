@@ -75,7 +75,8 @@ def clean(cells: pa.ChunkedArray, missing: Sequence[str]) -> pa.ChunkedArray:
     cells = pc.utf8_trim_whitespace(cells)
     if not pc.all(pc.string_is_ascii(cells)).as_py():
         cells = _map_distinct(cells, lambda text: normalize("NFC", text), pa.string())
-    return pc.if_else(pc.is_in(cells, pa.array(["", *missing])), None, cells)
+    is_missing = pc.is_in(cells, pa.array(["", *missing]))
+    return pc.if_else(is_missing, None, cells) if pc.any(is_missing).as_py() else cells
 
 
 def settle_ambiguous(name: str, column: Typed, proven: set[str], delimiter: str) -> pa.ChunkedArray:
@@ -94,18 +95,6 @@ def settle_ambiguous(name: str, column: Typed, proven: set[str], delimiter: str)
         "could mark decimals "
         f"or thousands. Pass decimal={fraction} for decimals, or decimal={whole} for thousands."
     )
-
-
-def first_stray_text(cells: pa.ChunkedArray) -> int | None:
-    """In a text column that is mostly numbers: the position of the first cell that keeps it text."""
-    if pc.mean(pc.match_substring_regex(cells.slice(0, 1000), ANY_NUMBER)).as_py() in (None, 0):
-        return None
-    best = max((pc.match_substring_regex(cells, pattern) for pattern in _NUMBER.values()), key=_share)
-    return int(pc.index(best, False).as_py()) if 0.5 < _share(best) < 1 else None
-
-
-def _share(matches: pa.ChunkedArray) -> float:
-    return float(pc.mean(matches).as_py())
 
 
 def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
@@ -138,4 +127,4 @@ def _map_distinct(
 ) -> pa.ChunkedArray:
     distinct = pc.unique(cells).drop_null()
     converted = pa.array([convert(text) for text in distinct.to_pylist()], to)
-    return pc.take(converted, pc.index_in(cells, distinct))
+    return cells if converted.equals(distinct) else pc.take(converted, pc.index_in(cells, distinct))

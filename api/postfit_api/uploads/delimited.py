@@ -6,7 +6,7 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from postfit_api.uploads.cells import MARKS, Typed, clean, first_stray_text, settle_ambiguous, type_cells
+from postfit_api.uploads.cells import MARKS, Typed, clean, settle_ambiguous, type_cells
 from postfit_api.uploads.layout import Layout, Row, classify, find_layout
 from postfit_api.uploads.options import DELIMITERS
 from postfit_api.uploads.records import (
@@ -21,7 +21,12 @@ from postfit_core.problems import Invalid
 from postfit_engine.formula.wording import quoted, suggestion
 
 _TOTAL = r"(?i)^(grand )?(totals?|sum|gesamt|summe):?$"
-_WHOLE_NUMBERS = re.compile(r"(?:-?(?:0|[1-9][0-9]{0,14})(?:\n|\Z))+")
+_PLAIN_CELLS = {
+    "whole": re.compile(r"-?(0|[1-9][0-9]{0,14})"),
+    "truth": re.compile(r"(?i)true|false"),
+    "date": re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9:]{8})?"),
+}
+_NUMERALS = re.compile(r"[-+0-9.,eE\n]+")
 # A mark that cannot be separating thousands.
 _PROVES_MARK = re.compile(r"[.,](?![0-9]{3}(?:[.,]|$))|(?:^-?0?|[0-9]{4})[.,]", re.MULTILINE)
 
@@ -44,7 +49,7 @@ def read_delimited(content: bytes, upload: Upload, delimiter: str | None = None)
             hint = suggestion(name, layout.names, "columns")
             raise Invalid(f"The option text names {quoted(name)}, which is not a column. {hint}")
 
-    kinds, decimal_mark = _plain_numbers(rows, layout, upload)
+    kinds, decimal_mark = _plain_kinds(rows, layout, upload)
     table = read_quickly(
         content, delimiter, layout, [kind is not None for kind in kinds], decimal_mark, upload
     )
@@ -70,9 +75,6 @@ def read_delimited(content: bytes, upload: Upload, delimiter: str | None = None)
         settle_ambiguous(name, column, proven, delimiter) if column.ambiguous else column.values
         for name, column in zip(layout.names, typed, strict=True)
     ]
-    for name, column in zip(layout.names, values, strict=True):
-        if pa.types.is_string(column.type) and name not in options.text:
-            _note_stray_text(name, column, upload)
     return pa.Table.from_arrays(values, layout.names)
 
 
@@ -86,19 +88,18 @@ def _check_no_rival_delimiter(rows: list[Row], delimiter: str) -> None:
             )
 
 
-def _plain_numbers(rows: list[Row], layout: Layout, upload: Upload) -> tuple[list[str | None], str]:
-    """The `_number_kind` of each column that Arrow can convert as it reads, and the decimal mark to use."""
+def _plain_kinds(rows: list[Row], layout: Layout, upload: Upload) -> tuple[list[str | None], str]:
+    """The `_kind` of each column that Arrow can convert as it reads, and the decimal mark to use."""
     options, width = upload.options, len(layout.names)
     sample = [row for row in rows if row.number > layout.rows_above_data and len(row.cells) == width]
-    worded = {i for row in sample for i in row.words}
     kinds = [
         None
-        if i in worded or name in options.text or options.date_format
-        else _number_kind([row.cells[i] for row in sample if i in row.numbers])
+        if name in options.text or options.date_format
+        else _kind([row.cells[i] for row in sample if i in row.numbers or i in row.words])
         for i, name in enumerate(layout.names)
     ]
     decimal_mark = MARKS[options.decimal] if options.decimal else "," if "," in kinds else "."
-    return [kind if kind in ("whole", decimal_mark) else None for kind in kinds], decimal_mark
+    return [kind if kind in (*_PLAIN_CELLS, decimal_mark) else None for kind in kinds], decimal_mark
 
 
 def _turned_fractional(table: pa.Table, kinds: list[str | None]) -> set[int]:
@@ -108,11 +109,13 @@ def _turned_fractional(table: pa.Table, kinds: list[str | None]) -> set[int]:
     }
 
 
-def _number_kind(cells: list[str]) -> str | None:
-    """`whole`, or the decimal mark that these numbers prove."""
-    joined = "\n".join(cells)
-    if _WHOLE_NUMBERS.fullmatch(joined):
-        return "whole"
+def _kind(cells: list[str]) -> str | None:
+    """A key of `_PLAIN_CELLS`, or the decimal mark that these cells prove."""
+    for kind, pattern in _PLAIN_CELLS.items():
+        if cells and all(map(pattern.fullmatch, cells)):
+            return kind
+    if not _NUMERALS.fullmatch(joined := "\n".join(cells)):
+        return None
     marks = [mark for mark in ".," if mark in joined]
     return marks[0] if len(marks) == 1 and _PROVES_MARK.search(joined) else None
 
@@ -154,14 +157,4 @@ def _check_no_totals(columns: list[pa.ChunkedArray]) -> None:
         raise Invalid(
             f"The last row starts with {quoted(last[label][0].as_py())}, so it may hold totals. "
             "Pass skip_last=1 to leave it out, or skip_last=0 if it is data."
-        )
-
-
-def _note_stray_text(name: str, column: pa.ChunkedArray, upload: Upload) -> None:
-    if (position := first_stray_text(column)) is not None:
-        upload.note(
-            "numbers_with_text",
-            f"Column {quoted(name)} is text, because data row {position + 1} holds "
-            f"{quoted(column[position].as_py())} among numbers. Correct it or, if it means a missing value, "
-            "list it in missing=.",
         )

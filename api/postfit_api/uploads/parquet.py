@@ -1,10 +1,12 @@
 """Parquet, whose types are taken as they are."""
 
+from contextlib import suppress
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from postfit_api.uploads.upload import Upload
-from postfit_core.datasets import check_size
+from postfit_core.limits import check_size
 from postfit_core.problems import Invalid
 from postfit_engine.formula.wording import quoted
 
@@ -18,10 +20,23 @@ def read_parquet(content: bytes, upload: Upload) -> pa.Table:
         table.validate(full=True)
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         raise Invalid(f"The Parquet file is damaged: {quoted(str(error))}.") from None
+    for name in _pandas_categories(table.schema):
+        # Parquet stores categories that are numbers as plain numbers, which would be fitted as a slope.
+        if (position := table.schema.get_field_index(name)) >= 0 and pa.types.is_integer(
+            table[position].type
+        ):
+            table = table.set_column(position, name, table[position].cast(pa.string()))
     if _PANDAS_INDEX in table.column_names:
         # pandas' row names come last, and named. They are treated like those of any other format.
         table = table.drop_columns(_PANDAS_INDEX).add_column(0, "", table[_PANDAS_INDEX])
     return table
+
+
+def _pandas_categories(schema: pa.Schema) -> list[str]:
+    with suppress(ValueError, TypeError, KeyError):  # absent, or not what pandas writes
+        columns = schema.pandas_metadata["columns"]
+        return [str(column["field_name"]) for column in columns if column["pandas_type"] == "categorical"]
+    return []
 
 
 def _read_within_limits(buffer: pa.Buffer, upload: Upload) -> pa.Table:

@@ -1,5 +1,6 @@
 """From a file's bytes to a table. The content decides the format, since names and media types often lie."""
 
+import codecs
 import gzip
 import io
 import re
@@ -14,15 +15,14 @@ from postfit_api.uploads.parquet import read_parquet
 from postfit_api.uploads.tidy import tidy
 from postfit_api.uploads.upload import Upload
 from postfit_api.uploads.workbook import read_workbook
+from postfit_core.limits import MEGABYTE
 from postfit_core.problems import Invalid, UnsupportedMediaType
-from postfit_core.settings import MEGABYTE
 
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{])')
 _BETWEEN_JSON_LINES = re.compile(rb"\}[ \t]*[\r\n]\s*\{")  # cannot occur in a single document
 _CONTROL_CHARACTERS = re.compile(rb"[\x00-\x08\x0e-\x19]")
-_USUAL_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
 
 
 def read_table(content: bytes, upload: Upload) -> pa.Table:
@@ -63,8 +63,10 @@ def _to_utf8(content: bytes, upload: Upload) -> bytes:
             return content.decode(encoding).removeprefix("\ufeff").encode()
         except (LookupError, ValueError) as error:
             raise Invalid(f"The file cannot be read with encoding={encoding!r}: {error}.") from None
+    if _is_utf8(content):
+        return content.removeprefix(codecs.BOM_UTF8)
     match = charset_normalizer.from_bytes(
-        content, cp_isolation=_USUAL_ENCODINGS, threshold=1, preemptive_behaviour=False
+        content, cp_isolation=["utf_16", "cp1252"], threshold=1, preemptive_behaviour=False
     ).best()
     if match is None or len(_CONTROL_CHARACTERS.findall(text := str(match).encode(), 0, 2000)) > 10:
         raise UnsupportedMediaType(
@@ -77,3 +79,13 @@ def _to_utf8(content: bytes, upload: Upload) -> bytes:
             "encoding", "The file was read as Windows-1252. If its letters look wrong, pass encoding=NAME."
         )
     return text
+
+
+def _is_utf8(content: bytes) -> bool:
+    """Arrow checks in place. Decoding a large file and encoding it again takes as long as parsing it."""
+    ends = pa.array([0, len(content)], pa.int64()).buffers()[1]
+    try:
+        pa.Array.from_buffers(pa.large_string(), 1, [None, ends, pa.py_buffer(content)]).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True

@@ -18,7 +18,7 @@ import pyarrow.csv
 from postfit_api.uploads.layout import Body, Layout, classify
 from postfit_api.uploads.options import DELIMITERS
 from postfit_api.uploads.upload import Upload
-from postfit_core.datasets import check_size
+from postfit_core.limits import check_size
 from postfit_core.problems import Invalid
 from postfit_engine.formula.wording import quoted
 
@@ -26,6 +26,7 @@ _SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 200, 20_000, 12
 _SNIFFED_LINES, _SNIFFED_BYTES = 40, 32_000
 _BLOCK_BYTES = 2**20
 _EXCEL_HINT = re.compile(rb'"?sep=([,;\t|])"?[,;\t|]*[\r\n]')
+_TRUE, _FALSE = ["TRUE", "True", "true"], ["FALSE", "False", "false"]  # Arrow's own include 1 and 0
 _BLANK = b" \t\r\n,;|\x1a"
 
 
@@ -182,13 +183,15 @@ def _arrow_read(
         # Every block makes a chunk of every column, so wide files need larger blocks.
         pyarrow.csv.ReadOptions(column_names=names, block_size=max(_BLOCK_BYTES, 8192 * len(names))),
         parsing,
-        pyarrow.csv.ConvertOptions(column_types=as_text, true_values=[], false_values=[], **converting),
+        pyarrow.csv.ConvertOptions(
+            column_types=as_text, true_values=_TRUE, false_values=_FALSE, **converting
+        ),
     )
 
 
 def _holds_line_breaks(column: pa.ChunkedArray) -> bool:
-    return pa.types.is_string(column.type) and bool(
-        pc.any(pc.match_substring_regex(column, r"[\r\n]")).as_py()
+    return pa.types.is_string(column.type) and any(
+        pc.any(pc.match_substring(column, line_end)).as_py() for line_end in "\n\r"
     )
 
 

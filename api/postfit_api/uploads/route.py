@@ -39,6 +39,9 @@ class UploadOptions(ReadOptions):
     name: str | None = Field(
         None, max_length=_LONGEST_NAME, description="A label; by default a multipart file's own name."
     )
+    temporary: bool = Field(
+        False, description="Delete it with the last job that uses it, like data that is sent inline."
+    )
 
 
 @router.post("/datasets", status_code=201, openapi_extra={"requestBody": _BODY})
@@ -58,7 +61,9 @@ async def create_dataset(
     def read_and_store() -> Dataset:
         upload = Upload(options, call.settings.limits)
         table = read_table(content, upload)
-        return store_dataset(call.db, call.owner, table, name=options.name, warnings=upload.notices)
+        return store_dataset(
+            call.db, call.owner, table, inline=options.temporary, name=options.name, warnings=upload.notices
+        )
 
     dataset = await to_thread.run_sync(read_and_store, limiter=_READERS)
     response.headers["Location"] = f"{request.scope['root_path']}/datasets/{dataset.id}"

@@ -6,8 +6,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from postfit_api.uploads.upload import Upload
-from postfit_core.datasets import check_size
+from postfit_core.limits import check_size
 from postfit_core.problems import Invalid
+from postfit_engine.design.odd_cells import noted_odd_cell, with_odd_cells_noted
 from postfit_engine.formula.wording import quoted
 
 # With more distinct values than this, a column holds codes or free text, whose letter case may matter.
@@ -29,7 +30,15 @@ def tidy(table: pa.Table, upload: Upload) -> pa.Table:
         columns.append(_in_one_case(name, column, upload) if pa.types.is_string(column.type) else column)
     if not (columns and table.num_rows):
         raise Invalid("The file has no rows of data.")
-    return pa.Table.from_arrays(columns, _distinct(names, upload))
+    table = with_odd_cells_noted(pa.Table.from_arrays(columns, _distinct(names, upload)))
+    for field in table.schema:
+        if (cause := noted_odd_cell(field)) and field.name not in upload.options.text:
+            upload.note(
+                "numbers_as_text",
+                f"Column {quoted(field.name)} {cause}, and is kept as text. If it should be numbers, correct "
+                "the cell or, if that spells a missing value, list it in missing=.",
+            )
+    return table
 
 
 def _in_engine_type(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from postfit_api.uploads.options import ReadOptions
-from postfit_core.problems import TooLarge, limit_named
-from postfit_core.settings import ServiceLimits
+from postfit_core.limits import ServiceLimits, limit_named
+from postfit_core.problems import TooLarge
 from postfit_engine.results.base import Notice
 
 _MOST_NOTICES = 50

@@ -12,8 +12,8 @@ import pyarrow as pa
 from postfit_api.uploads.cells import MARKS
 from postfit_api.uploads.delimited import read_delimited
 from postfit_api.uploads.upload import Upload
+from postfit_core.limits import MEGABYTE
 from postfit_core.problems import Invalid, TooLarge, UnsupportedMediaType
-from postfit_core.settings import MEGABYTE
 from postfit_engine.errors import listed
 from postfit_engine.formula.wording import quoted
 

@@ -75,6 +75,8 @@ def outline(spec: ModelSpec, schema: pa.Schema, limits: Limits) -> Outline:
         if kinds[name] == "empty":
             raise ModelError(f"Column {quoted(name)} has no values, so no row is complete. Leave it out.")
 
+    if isinstance(response, Name):
+        variables.rows.check_no_odd_cell(response.name)
     widths = {spelling: _width(node, variables) for spelling, node in in_terms.items()}
     draft = Recipe(
         response_name=left.name if isinstance(left, Name) else spell(left),
@@ -197,6 +199,7 @@ def _check_vectors(recipe: Recipe, variables: Variables, with_response: bool) ->
         variables.numbers(parse_stored(spelling))
     for role, name in (("weights", recipe.weights), ("trials", recipe.trials), ("known_sd", recipe.known_sd)):
         if name is not None and variables.rows.kinds[name] in ("text", "date"):
+            variables.rows.check_no_odd_cell(name)
             raise ModelError(f"`{role}` needs a column of numbers, and {quoted(name)} holds text or dates.")
 
 

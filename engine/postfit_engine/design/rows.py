@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from postfit_engine.arrays import Floats, Ints
+from postfit_engine.design.odd_cells import noted_odd_cell, odd_cell_error
 from postfit_engine.formula.expressions import Numbers
 from postfit_engine.formula.labels import Labels
 
@@ -38,6 +39,7 @@ class Rows:
         self.kinds = dict(zip(schema.names, map(kind_of, schema.types), strict=True))
         self.positions = positions
         self.count = positions.size
+        self._schema = schema
         self._table = table
 
     @classmethod
@@ -51,6 +53,11 @@ class Rows:
 
     def place(self, position: int) -> str:
         return f"in row {self.positions[position] + 1}"
+
+    def check_no_odd_cell(self, name: str) -> None:
+        """Call before refusing a text column where numbers are needed, since this can name the cell."""
+        if cause := noted_odd_cell(self._schema.field(name)):
+            raise odd_cell_error(name, cause)
 
     def values(self, name: str, start: int = 0, stop: int | None = None) -> Numbers:
         """A numeric column in its own type."""

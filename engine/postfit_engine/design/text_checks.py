@@ -5,16 +5,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from postfit_engine.arrays import Bools
+from postfit_engine.design.odd_cells import LIKE_A_NUMBER, describe_odd_cell, odd_cell_error
 from postfit_engine.design.rows import Rows
 from postfit_engine.design.variables import dates_need_a_reading
-from postfit_engine.errors import ModelError
 from postfit_engine.formula.labels import Labels
 from postfit_engine.formula.tree import Name
-from postfit_engine.formula.wording import quoted, shown
+from postfit_engine.formula.wording import quoted
 from postfit_engine.results.base import Notice
 
-# Also as people dress them: 1,234.5, 1 234,5, $12, (3.50), 45%.
-_NUMBER = r"^\s*[-+−(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\x{a0}\x{202f} ]*([eE][-+]?\d+)?\s?[-%$€£)]?\s*$"
 _WHOLE_NUMBER = r"^-?\d+$"
 _DATE = (
     r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
@@ -37,20 +35,10 @@ def check_is_categorical(column: Name, labels: Labels, rows: Rows) -> None:
 
     if prevails(_matching(levels, _DATE)):
         raise dates_need_a_reading(column)
-    if not prevails(numeric := _matching(levels, _NUMBER)):
-        return
-    whole = _matching(levels, _WHOLE_NUMBER)
-    if whole.all() and len(levels) <= min(_MOST_CODES, rows.count / 2):
-        return
-    plain = _matching(levels, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$")
-    odd = ~numeric if not numeric.all() else ~plain
-    position = int(np.argmax(odd[labels.codes]))
-    cell = f"{quoted(labels.levels[labels.codes[position]])} {rows.place(position)}"
-    cause = f"holds numbers as text, such as {cell}" if numeric.all() else f"mixes numbers with text: {cell}"
-    raise ModelError(
-        f"Column {quoted(column.name)} {cause}. Send plain numbers, with null or an empty cell for a missing "
-        f"one, or write factor({shown(column)}) if these are categories."
-    )
+    are_codes = len(levels) <= min(_MOST_CODES, rows.count / 2) and _matching(levels, _WHOLE_NUMBER).all()
+    if prevails(_matching(levels, LIKE_A_NUMBER)) and not are_codes:
+        cells = pa.chunked_array([levels.take(labels.codes)])
+        raise odd_cell_error(column.name, describe_odd_cell(cells, rows.place))
 
 
 def similar_levels(name: str, labels: Labels) -> Notice | None:

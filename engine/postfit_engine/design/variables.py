@@ -55,12 +55,23 @@ class Variables(Evaluator):
         if isinstance(node, Name) and self.rows.kinds[node.name] == "date":
             return dates_need_a_reading(node)
         if isinstance(node, Name):
+            self.rows.check_no_odd_cell(node.name)
             return ModelError(
                 f"Column {quoted(node.name)} holds text, and numbers are needed. If it should be numeric, "
                 "correct its text cells and send a missing value as null. For dates, write "
                 f"days({shown(node)})."
             )
         return ModelError(f"{shown(node)} is text or a factor, and numbers are needed there.")
+
+    def check_comparable(self, left: Labels, right: Labels, comparison: Node) -> None:
+        column, constant = (left, right) if left.codes.ndim else (right, left)
+        if not (self._training and column.levels) or constant.codes.ndim:
+            return
+        if constant.positions_in(column.levels, column.from_text)[0] < 0:
+            raise ModelError(
+                f"In {shown(comparison)}, {quoted(constant.levels[0])} is a value that the rows used never "
+                f"have. They have: {listed([quoted(level) for level in column.levels])}."
+            )
 
     def call(self, call: Call) -> Value:
         if call.function in TRANSFORMS:

@@ -140,6 +140,7 @@ class Evaluator:
             right = self.evaluate(operand)
             if operator in ("==", "!=") and (isinstance(left, Labels) or isinstance(right, Labels)):
                 ours, theirs = self._as_labels(left, chain.first), self._as_labels(right, operand)
+                self.check_comparable(ours, theirs, chain)
                 same = ours.positions_in(theirs.levels, theirs.from_text)[ours.codes] == theirs.codes
                 left = np.asarray(same == (operator == "=="))
                 continue
@@ -162,6 +163,9 @@ class Evaluator:
 
     def _as_labels(self, value: Value, node: Node) -> Labels:
         return value if isinstance(value, Labels) else Labels.of_numbers(_one_column(value, node))
+
+    def check_comparable(self, left: Labels, right: Labels, comparison: Node) -> None:
+        """For subclasses that can tell a misspelled level from one that these values happen to lack."""
 
     def not_numbers(self, labels: Labels, node: Node) -> ModelError:
         return ModelError(f"{shown(node)} is text, and a number is needed there.")
