@@ -29,8 +29,8 @@ _COLUMN_TYPES: dict[int, ColumnType] = {
     pa.timestamp("s").id: "datetime",
     pa.null().id: "empty",
 }
-# An unfinished dataset that has not grown for this long has lost its writer.
-_ABANDONED_SECONDS = 600
+_WRITER_GONE_SECONDS = 600
+_UNCLAIMED_SECONDS = 24 * 3600
 
 
 class Column(BaseModel):
@@ -130,9 +130,15 @@ class NewDataset:
 
 
 def store_dataset(
-    db: Database, owner: str, table: pa.Table, *, name: str | None = None, warnings: Sequence[Notice] = ()
+    db: Database,
+    owner: str,
+    table: pa.Table,
+    *,
+    inline: bool,
+    name: str | None = None,
+    warnings: Sequence[Notice] = (),
 ) -> Dataset:
-    new = NewDataset(owner, table, inline=False, name=name, warnings=warnings)
+    new = NewDataset(owner, table, inline=inline, name=name, warnings=warnings)
     with new.transaction(db) as connection:
         return _described(_find(connection, owner, new.id))
 
@@ -188,10 +194,15 @@ def delete_unused_inline(connection: sa.Connection, dataset_ids: Collection[str]
 
 
 def delete_abandoned(db: Database) -> None:
-    abandoned = datasets.c.unfinished_since < Now() - _ABANDONED_SECONDS
+    """Delete datasets whose writer died, and temporary uploads that no job came to use."""
+    abandoned = sa.or_(
+        datasets.c.unfinished_since < Now() - _WRITER_GONE_SECONDS,
+        sa.and_(datasets.c.inline, datasets.c.created_at < Now() - _UNCLAIMED_SECONDS, ~_USED),
+    )
     with db.connect() as connection:
-        if connection.scalar(sa.select(sa.exists().where(abandoned))):
-            connection.execute(datasets.delete().where(abandoned))
+        for dataset_id in connection.scalars(sa.select(datasets.c.id).where(abandoned)).all():
+            with suppress(sa.exc.IntegrityError):  # A job has named it this instant.
+                connection.execute(datasets.delete().where(datasets.c.id == dataset_id, abandoned))
 
 
 def _lock(connection: sa.Connection, dataset_ids: Collection[str]) -> None:

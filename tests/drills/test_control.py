@@ -111,8 +111,7 @@ def test_a_job_that_keeps_killing_its_worker_fails_and_the_others_go_on(service,
     assert ended(http, f"/fits/{innocent['id']}")["status"] == "succeeded"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
-def test_a_job_that_exhausts_its_memory_fails_and_the_others_go_on(http):
+def assert_runs_out_of_memory(http, *words):
     greedy = SMALL_FIT | {"sampler": {"chains": 48, "draws": 1_000_000}}
     job = accepted(http.post("/fits", json=greedy, headers=WAIT))
     assert (job["status"], job["attempts"], job["error"]["type"]) == (
@@ -120,7 +119,21 @@ def test_a_job_that_exhausts_its_memory_fails_and_the_others_go_on(http):
         1,
         "urn:postfit:out-of-memory",
     )
+    assert all(word in job["error"]["detail"] for word in words)
+
+
+def test_a_job_past_the_memory_limit_fails_and_the_others_go_on(http):
+    assert_runs_out_of_memory(http, "JOB_MEMORY_BYTES")
     assert fit(http, sampler={"draws": 100_000})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limit")
+def test_a_job_that_is_refused_memory_fails_and_its_process_goes_on(service, http):
+    process = pool_process(service, f"/fits/{fit(http, sampler={'draws': 100_000})['id']}")
+    process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + GIGABYTE // 10, psutil.RLIM_INFINITY))
+    assert_runs_out_of_memory(http)
+    process.rlimit(psutil.RLIMIT_DATA, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
+    assert pool_process(service, start(http)) == process
 
 
 def test_a_full_disk_is_an_error_and_corrupts_nothing(service, http):

@@ -64,7 +64,7 @@ WIDE = simulate(20, 400)
         ({"data": {f"x{column}": [0] for column in range(501)}}, 413, "DATASET_COLUMNS"),
         ({"error_correlation": [[0] * 101] * 101}, 413, "JSON_VALUES"),
         ({"formula": "y ~ x1" + " + x1" * 100_000}, 422, "100,000"),
-        ({"formula": "y ~ " + "(" * 2000 + "x1" + ")" * 2000}, 422, "50"),
+        ({"formula": "y ~ " + "(" * 2000 + "x1" + ")" * 2000}, 422, "levels"),
         ({"data": WIDE, "formula": "y ~ .^9"}, 422, "10,000"),
         ({"data": WIDE, "formula": "y ~ .", "sampler": {"chains": 64, "draws": 10**6}}, 422, "draws"),
     ],

@@ -141,3 +141,20 @@ def test_a_refused_job_leaves_none_of_its_large_data(db):
     with pytest.raises(QueueFull):
         jobs.submit(db, replace(new_job(), dataset=inline), most_queued=0)
     assert count(db, tables.datasets) == count(db, tables.dataset_chunks) == count(db, tables.jobs) == 0
+
+
+def test_only_abandoned_datasets_are_tidied_away(db):
+    table = pa.table({"x": [1]})
+    uploaded, unclaimed, half_written = (
+        datasets.store_dataset(db, "owner", table, inline=inline).id for inline in (False, True, False)
+    )
+    used = jobs.submit(db, replace(new_job(), dataset=datasets.NewDataset("owner", table, inline=True)), 1)
+    with db.connect() as connection:
+        connection.execute(tables.datasets.update().values(created_at=0))
+        connection.execute(tables.datasets.update().filter_by(id=half_written).values(unfinished_since=0))
+    fresh = datasets.store_dataset(db, "owner", table, inline=True).id
+
+    datasets.delete_abandoned(db)
+    with db.connect() as connection:
+        kept = set(connection.scalars(sa.select(tables.datasets.c.id)))
+    assert kept == {uploaded, used.dataset_id, fresh} and unclaimed not in kept

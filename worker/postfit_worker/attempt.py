@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 
 import pydantic_core
+from billiard.compat import mem_rss
 
 from postfit_core import leases
 from postfit_core.brokers.base import Broker
@@ -28,6 +29,7 @@ _HEARTBEAT_SECONDS = 0.25
 _GRACE_SECONDS = 0.5
 # A job's cost is only estimated. One that computes for this long has no place in the quick lane.
 _QUICK_LANE_CPU_SECONDS = 3.0
+_NEEDS_MEMORY = "The job needs more memory than its worker may use. Use fewer rows, columns or draws."
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,7 @@ class _Attempt:
         except ModelError as error:
             return Invalid(str(error)).problem
         except MemoryError:
-            return OutOfMemory(
-                "The job needs more memory than its worker may use. Use fewer rows, columns or draws."
-            ).problem
+            return OutOfMemory(_NEEDS_MEMORY).problem
         except Exception:
             log.exception("job raised an unexpected error")
             return ServiceError(
@@ -132,13 +132,8 @@ class _Attempt:
 
     def _heartbeat(self) -> bool:
         """Whether the job should go on."""
-        most_seconds = self._worker.settings.limits.job_seconds
         try:
-            if time.monotonic() - self._started > most_seconds:
-                problem = OutOfTime(
-                    f"The job ran for its limit of {most_seconds:g} seconds. Ask for fewer draws or less "
-                    f"thinning, or use fewer rows. {limit_named('job_seconds')}"
-                ).problem
+            if problem := self._limit_passed():
                 self._lease.fail(problem)
                 self._announce(problem)
                 return False
@@ -156,3 +151,15 @@ class _Attempt:
         except (ServiceError, MemoryError):
             pass  # The lease may well outlast the trouble.
         return True
+
+    def _limit_passed(self) -> Problem | None:
+        limits = self._worker.settings.limits
+        if time.monotonic() - self._started > limits.job_seconds:
+            return OutOfTime(
+                f"The job ran for its limit of {limits.job_seconds:g} seconds. Ask for fewer draws or less "
+                f"thinning, or use fewer rows. {limit_named('job_seconds')}"
+            ).problem
+        # Watched and not set as an rlimit, which counts the gigabytes that libraries only reserve.
+        if limits.job_memory_bytes and mem_rss() * 1024 > limits.job_memory_bytes:
+            return OutOfMemory(f"{_NEEDS_MEMORY} {limit_named('job_memory_bytes')}").problem
+        return None

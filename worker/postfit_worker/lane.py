@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import resource
 import signal
 import sys
 import time
@@ -18,6 +17,7 @@ from postfit_core.brokers.pipes import PipeBroker
 from postfit_core.brokers.redis import queue_name
 from postfit_core.job_states import Lane
 from postfit_core.lifetime import end_with_parent
+from postfit_core.limits import MEGABYTE
 from postfit_core.problems import ServiceError
 from postfit_worker.attempt import Worker, run_next_job
 from postfit_worker.warm_up import warm_up_pool_process
@@ -25,7 +25,7 @@ from postfit_worker.warm_up import warm_up_pool_process
 # Long jobs yield the cores to quick ones and to the API.
 _MAIN_LANE_NICENESS = 10
 # A process that has once grown this large is replaced, which gives the memory back.
-_RECYCLE_KILOBYTES = 1024**2
+_RECYCLE_BYTES = 1024 * MEGABYTE
 # Kills a process so stuck that even its lease thread cannot end it.
 _HARD_LIMIT_MARGIN_SECONDS = 30
 # A new pool process warms up and connects to the database, on a machine that may be busy.
@@ -53,7 +53,7 @@ def run_lane(worker: Worker, lane: Lane, pulse: ctypes.c_double, supervisor_pid:
     signals.setup_logging.connect(lambda **_: None, weak=False)
     signals.worker_process_init.connect(lambda **_: _start_pool_process(worker, lane), weak=False)
 
-    hostname = f"{lane}@{worker.name}"
+    hostname, limits = f"{lane}@{worker.name}", worker.settings.limits
     setup_worker_optimizations(app, hostname)
     controller = app.WorkController(
         hostname=hostname,
@@ -61,8 +61,8 @@ def run_lane(worker: Worker, lane: Lane, pulse: ctypes.c_double, supervisor_pid:
         concurrency=worker.slots(lane),
         # The threaded pool, which a memory transport would get, can deadlock when a process is killed.
         use_eventloop=True,
-        time_limit=worker.settings.limits.job_seconds + _HARD_LIMIT_MARGIN_SECONDS,
-        max_memory_per_child=_RECYCLE_KILOBYTES,
+        time_limit=limits.job_seconds + _HARD_LIMIT_MARGIN_SECONDS,
+        max_memory_per_child=min(_RECYCLE_BYTES, limits.job_memory_bytes or _RECYCLE_BYTES) // 1024,
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,
@@ -80,8 +80,6 @@ def _start_pool_process(worker: Worker, lane: Lane) -> None:
         warm_up_pool_process(worker)
     if lane is Lane.MAIN:
         os.nice(_MAIN_LANE_NICENESS)
-    if most := worker.settings.limits.job_memory_bytes:
-        resource.setrlimit(resource.RLIMIT_DATA, (most, most))
 
 
 class _Pulse(bootsteps.StartStopStep):

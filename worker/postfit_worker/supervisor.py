@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
 
-from postfit_core import leases, presence
+from postfit_core import datasets, leases, presence
 from postfit_core.job_states import Lane
 from postfit_core.problems import ServiceError
 from postfit_worker.attempt import Worker
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 _FORK = multiprocessing.get_context("fork")
 _TICK_SECONDS = 0.1
 _SWEEP_SECONDS = 1.0
+_TIDY_SECONDS = 600.0  # Seldom, since this looks at every dataset.
 _PULSE_OVERDUE_SECONDS = 5.0
 
 
@@ -37,7 +38,7 @@ class _Supervisor:
         self._processes: dict[Lane, BaseProcess] = {}
         self._pulses = {lane: _FORK.RawValue(ctypes.c_double, float("-inf")) for lane in Lane}
         self._reported: dict[Lane, int] = {}
-        self._report_due = self._sweep_due = 0.0
+        self._report_due = self._sweep_due = self._tidy_due = 0.0
         self._stopping = False
 
     def run(self) -> None:
@@ -60,6 +61,9 @@ class _Supervisor:
             self._start_missing_lanes()
             sweep(self._worker)
         self._report_presence()
+        if time.monotonic() >= self._tidy_due:
+            self._tidy_due = time.monotonic() + _TIDY_SECONDS
+            datasets.delete_abandoned(self._worker.db)
 
     def _start_missing_lanes(self) -> None:
         for lane in Lane:

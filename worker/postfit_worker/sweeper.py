@@ -1,6 +1,6 @@
 """The repairs and housekeeping that every worker does about once a second. Any number may overlap."""
 
-from postfit_core import datasets, jobs, leases
+from postfit_core import jobs, leases
 from postfit_core.job_states import Status
 from postfit_worker.attempt import Worker
 
@@ -14,7 +14,6 @@ def sweep(worker: Worker) -> None:
     leases.recover_lapsed(worker.db, worker.settings.max_attempts)
     _replace_lost_tickets(worker)
     jobs.delete_expired(worker.db)
-    datasets.delete_abandoned(worker.db)
 
 
 def _replace_lost_tickets(worker: Worker) -> None:
