@@ -282,7 +282,7 @@ def uploads(service: Service) -> Iterator[Case]:
 
 
 def callers(service: Service) -> Iterator[Case]:
-    client = Client(service.url)
+    client = Client(service.url, progress=False)
     python_starts = timed(partial(subprocess.run, [sys.executable, "-c", "import httpx, typer, rich.table"]))
     engine_loads = timed(
         partial(subprocess.run, [sys.executable, "-c", "import numba, pyarrow, scipy.linalg"])
@@ -292,9 +292,9 @@ def callers(service: Service) -> Iterator[Case]:
         table.to_csv(file, index=False)
         stored = {"dataset_id": service.store(table)}
         bare = timed(partial(service.store, table)) + service.fit_seconds(stored | {"formula": "y ~ ."}, 0.3)
-        fit = client.fit(table, "y ~ .")
+        fit = client.fit("y ~ .", table)
         predict = timed(partial(service.job, f"/fits/{fit.id}/predictions", stored))
-        yield Case(f"client fit: {rows:,} rows", timed(partial(client.fit, table, "y ~ .")), bare)
+        yield Case(f"client fit: {rows:,} rows", timed(partial(client.fit, "y ~ .", table)), bare)
         yield Case(f"client predict: {rows:,} rows", timed(partial(fit.predict, table)), predict)
         netcdf = timed(partial(service.download, f"/fits/{fit.id}/draws?format=netcdf"))
         fit.to_arviz()  # imports ArviZ

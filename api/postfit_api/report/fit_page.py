@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from postfit_api.report import data_plots, parameter_plots
 from postfit_api.report.canvas import Plot
-from postfit_api.report.numbers import percent, significant
+from postfit_api.report.numbers import percent
 from postfit_api.report.pages import render
 from postfit_api.report.priors import prior_rows
 from postfit_engine.analyses.checks import replicate
@@ -70,11 +70,8 @@ def _findings(result: FitResult, slopes: Sequence[Estimate]) -> Iterator[str]:
             yield f"Clearly {word}: {listed(names, 6)}."
     if names := [estimate.name for estimate in slopes if not _is_clear(estimate)]:
         yield f"Could be either sign, as the 95% interval includes zero: {listed(names, 6)}."
-    if result.criteria.r2 is not None and result.criteria.mse is not None:
-        yield (
-            f"The model accounts for {percent(result.criteria.r2)} of the variation in the response, "
-            f"and misses a typical row by about {significant(result.criteria.mse**0.5)}."
-        )
+    if result.criteria.r2 is not None:
+        yield f"The model accounts for {percent(result.criteria.r2)} of the variation in the response."
 
 
 def _draws_of(fit: Fit, names: Sequence[str]) -> Floats:
@@ -95,7 +92,7 @@ def _chain_plots(fit: Fit) -> list[Plot]:
     caption = "One colour a chain. Healthy chains overlap and do not drift, and their densities agree."
     estimates, n_coefficients = fit.result.parameters, len(fit.posterior.model.recipe.columns)
     if len(estimates) > MOST_TRACED:
-        caption += f" These are {MOST_TRACED} of {len(estimates):,} parameters, with those that mixed worst."
+        caption += f" These are {MOST_TRACED} of {len(estimates):,} parameters, the worst mixers among them."
     # Half the places go to the worst mixers, since the plots are there to show trouble.
     worst = sorted(estimates, key=lambda e: e.ess_bulk or 0)[: MOST_TRACED // 2]
     ranked = [*worst, *estimates[n_coefficients:], *_clearest_first(estimates[:n_coefficients])]

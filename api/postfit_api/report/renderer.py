@@ -42,18 +42,17 @@ class Renderer:
             process.communicate()
 
     def _exchange(self, order: Order) -> Reply:
-        if self._process is None or self._process.poll() is not None:
-            self.close()
-            command = [sys.executable, "-P", "-m", "postfit_api.report.process"]
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        orders, replies = self._process.stdin, self._process.stdout
-        assert orders is not None and replies is not None
-        try:
-            orders.write(order.model_dump_json().encode() + b"\n")
-            orders.flush()
-            return Reply.model_validate_json(replies.readline())
-        except (OSError, ValueError) as error:
-            self.close()
-            raise Unavailable(
-                "The process that draws reports stopped, perhaps for want of memory. Try again."
-            ) from error
+        # The second try is for a process that died while it was idle.
+        for _ in range(2):
+            if self._process is None:
+                command = [sys.executable, "-P", "-m", "postfit_api.report.process"]
+                self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            orders, replies = self._process.stdin, self._process.stdout
+            assert orders is not None and replies is not None
+            try:
+                orders.write(order.model_dump_json().encode() + b"\n")
+                orders.flush()
+                return Reply.model_validate_json(replies.readline())
+            except (OSError, ValueError):
+                self.close()
+        raise Unavailable("The process that draws reports stopped, perhaps for want of memory. Try again.")
