@@ -1,5 +1,7 @@
 """`postfit fit`: one fit from a file, on a service or in this process."""
 
+import atexit
+import gc
 import json
 import re
 import sys
@@ -61,10 +63,14 @@ def fit(
     ] = None,
 ) -> None:
     """Fit a model to a file, and print the posterior. Exits with 3 if it did not converge."""
+    # A run is mostly imports, whose objects live on. Searching them for garbage takes a quarter of it.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+
     from rich.console import Console
 
     from postfit.client.client import fit_body
-    from postfit.client.display import fit_view, notices, plain, show
+    from postfit.client.display import fit_view, notices, plain
     from postfit.client.errors import PostfitError
     from postfit.client.results import Estimate, FitResult
     from postfit.fit_runs import Order, run_here, run_on_service
@@ -98,7 +104,7 @@ def fit(
             estimates = (
                 [Estimate.model_validate(row) for row in outcome.summary] if groups else result.parameters
             )
-            show(fit_view(outcome.job["request"], result, estimates), Console())
+            Console(soft_wrap=True).print(fit_view(outcome.job["request"], result, estimates))
             if url:
                 errors.print(plain(f"Stored as fit {outcome.job['id']}."))
         if report:

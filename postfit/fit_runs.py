@@ -63,7 +63,7 @@ def _fit_in_process(order: Order, advance: Callable[[float], None]) -> Outcome:
     from postfit_api.uploads.reading import read_table
     from postfit_api.uploads.upload import Upload
     from postfit_core.settings import Settings
-    from postfit_engine.admission import check_fit
+    from postfit_engine.design.outline import outline
     from postfit_engine.spec.model import ModelSpec
 
     settings, spec = Settings(), ModelSpec.model_validate(order.body)
@@ -71,14 +71,16 @@ def _fit_in_process(order: Order, advance: Callable[[float], None]) -> Outcome:
     options = {name: given if name in repeatable else given[-1] for name, given in order.read_options.items()}
     upload = Upload(ReadOptions.model_validate(options), settings.limits)
     table = read_table(order.content, upload)
-    spec = check_fit(spec, table.schema, table.num_rows, settings.limits).spec
+    outline(spec, table.schema, settings.limits)
 
     # Only now, so that a mistake in the file or the formula does not wait for the samplers to load.
     from threadpoolctl import threadpool_limits
 
+    from postfit_engine.admission import check_fit
     from postfit_engine.fitting import fit
     from postfit_engine.run import Run
 
+    spec = check_fit(spec, table.schema, table.num_rows, settings.limits).spec
     with threadpool_limits(1):
         fitted = fit(spec, table, Run(settings.limits, advance, settings.threads))
 

@@ -1,33 +1,27 @@
 """Results as tables for a terminal. Users' text is shown as it is, never as markup or escape codes."""
 
-import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from rich import box
 from rich.cells import cell_len
-from rich.console import Console, Group, RenderableType
-from rich.table import Table
 from rich.text import Text
 
 from postfit.client.results import Comparison, Estimate, FitResult, Notice, Number
 
-_NARROWEST = 80
-
 
 def plain(text: str, style: str = "") -> Text:
-    return Text("".join(c if c.isprintable() else repr(c)[1:-1] for c in text), style)
+    return Text.assemble((_visible(text), style))
 
 
-def fit_view(request: Mapping[str, Any], result: FitResult, parameters: Sequence[Estimate]) -> RenderableType:
+def fit_view(request: Mapping[str, Any], result: FitResult, parameters: Sequence[Estimate]) -> Text:
     dropped = f" ({result.n_dropped:,} dropped)" if result.n_dropped else ""
     sampler, criteria = request["sampler"], result.criteria
     scores = [("elpd_loo", "elpd_loo"), ("se", "elpd_loo_se"), ("WAIC", "waic"), ("DIC", "dic")]
     shown_scores = [
         f"{label} {_fixed(criteria[key], 1)}" for label, key in scores if criteria[key] is not None
     ]
-    return Group(
+    return _lines(
         plain(request["formula"], "bold"),
         plain(f"{request['family']} family, {request['link']} link, {result.n_obs:,} rows{dropped}"),
         plain(f"{result.method}, {sampler['chains']} × {sampler['draws']:,} draws, seed {sampler['seed']}"),
@@ -40,7 +34,7 @@ def fit_view(request: Mapping[str, Any], result: FitResult, parameters: Sequence
     )
 
 
-def comparison_view(comparison: Comparison) -> RenderableType:
+def comparison_view(comparison: Comparison) -> Text:
     rows = (
         [
             model.name or model.formula,
@@ -53,40 +47,30 @@ def comparison_view(comparison: Comparison) -> RenderableType:
         for model in comparison.models
     )
     table = _table(["", "elpd_loo", "diff", "se", "WAIC", "stacking", "P(model)"], rows)
-    return Group(table, plain(comparison.verdict), *notices(comparison.warnings))
+    return _lines(table, plain(comparison.verdict), *notices(comparison.warnings))
 
 
 def notices(warnings: Iterable[Notice]) -> list[Text]:
     return [Text.assemble(("Note: ", "yellow"), plain(notice.detail)) for notice in warnings]
 
 
-def show(view: RenderableType, console: Console) -> None:
-    """Widens the output where a table needs it, since a number that is cut short is a wrong one."""
-    parts = view.renderables if isinstance(view, Group) else [view]
-    needed = max((part.width or 0 for part in parts if isinstance(part, Table)), default=0)
-    console.width = max(console.width, needed)
-    console.print(view)
+def _lines(*lines: Text) -> Text:
+    return Text("\n").join(lines)
 
 
-def as_text(view: RenderableType) -> str:
-    output = io.StringIO()
-    show(view, Console(file=output, width=_NARROWEST, force_jupyter=False, color_system=None))
-    return "\n".join(line.rstrip() for line in output.getvalue().splitlines()).strip("\n")
-
-
-def _table(headers: list[str], rows: Iterable[list[str]]) -> Table:
-    lines = [[plain(cell) for cell in row] for row in rows]
-    widths = [
-        max([len(header), *(cell_len(line[i].plain) for line in lines)]) for i, header in enumerate(headers)
-    ]
-    table = Table(
-        box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, width=sum(widths) + 2 * len(widths)
+def _table(headers: list[str], rows: Iterable[list[str]]) -> Text:
+    """Aligned by hand: Rich's tables cut numbers short to fit the screen, and are slow with many rows."""
+    lines = [headers, *([_visible(name), *numbers] for name, *numbers in rows)]
+    name_width, *widths = (max(map(cell_len, column)) for column in zip(*lines, strict=True))
+    header, *body = (
+        "  ".join([name + " " * (name_width - cell_len(name)), *map(str.rjust, numbers, widths)])
+        for name, *numbers in lines
     )
-    for position, header in enumerate(headers):
-        table.add_column(header, justify="right" if position else "left", no_wrap=True)
-    for line in lines:
-        table.add_row(*line)
-    return table
+    return Text.assemble("\n", (header, "bold"), "\n", "\n".join(body), "\n")
+
+
+def _visible(text: str) -> str:
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def _estimate_row(estimate: Estimate) -> list[str]:

@@ -62,9 +62,9 @@ class Fit:
         )
 
     def __repr__(self) -> str:
-        from postfit.client.display import as_text, fit_view
+        from postfit.client.display import fit_view
 
-        return as_text(fit_view(self.request, self.result, self.result.parameters))
+        return fit_view(self.request, self.result, self.result.parameters).plain
 
     def summary(self, level: float = 0.95) -> dict[str, Estimate]:
         """Every parameter, per-group values too, with central intervals of this level."""

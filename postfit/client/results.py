@@ -150,8 +150,8 @@ class Comparison(Answer):
     warnings: list[Notice]
 
     def __str__(self) -> str:
-        from postfit.client.display import as_text, comparison_view
+        from postfit.client.display import comparison_view
 
-        return as_text(comparison_view(self))
+        return comparison_view(self).plain
 
     __repr__ = __str__

@@ -38,9 +38,9 @@ def workbook(corner=(0, 0), stray=None, **sheets):
     return file.getvalue()
 
 
-def parquet(table):
+def parquet(table, **options):
     file = io.BytesIO()
-    pq.write_table(table, file, compression="zstd", store_schema=table.schema.metadata is not None)
+    pq.write_table(table, file, compression="zstd", store_schema=False, **options)
     return file.getvalue()
 
 
@@ -92,6 +92,22 @@ def test_parquet_comes_in_the_engines_types():
         "level": ["b", "a"],
         "when": [datetime(1970, 1, 1), datetime(1970, 1, 1, 0, 0, 1)],
     }
+
+
+@pytest.mark.parametrize("encoding", ["PLAIN", "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_parquet_text_in_any_encoding(encoding):
+    data = {"g": [f"level {i % 1500}" for i in range(3000)]}
+    assert read(parquet(pa.table(data), use_dictionary=False, column_encoding=encoding)) == data
+
+
+def test_damaged_parquet_is_read_or_refused_and_never_ends_the_process():
+    whole, refusals = parquet(pa.table({"x": [1.5, None], "g": ["a", "b"]})), 0
+    for at in range(4, len(whole) - 4):
+        try:
+            read(whole[:at] + bytes([whole[at] ^ 2]) + whole[at + 1 :])
+        except (Invalid, TooLarge):
+            refusals += 1
+    assert refusals > 50
 
 
 def test_a_pandas_index_is_no_predictor_and_categories_are_text():

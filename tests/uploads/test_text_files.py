@@ -140,6 +140,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(content, words, opti
         ("d,y\n31/02/2024,1\n", {"date_format": "%d/%m/%Y"}, {"d": ["31/02/2024"]}),
         (",y\na,1\nb,2\n", {"row_names": "keep"}, {"V1": ["a", "b"]}),
         (",y\na,1\na,2\n", {}, {"V1": ["a", "a"]}),
+        ("g,y\nÅÄÖ,1\n".encode("cp1252"), {}, {"g": ["ÅÄÖ"]}),
         ("г,y\nТверь,1\n".encode("cp1251"), {"encoding": "cp1251"}, {"г": ["Тверь"]}),
     ],
 )
@@ -161,7 +162,7 @@ def test_what_is_left_out_or_assumed_is_reported(variant, code):
     assert list(read_with_notices(SAME_TABLE[variant])[1]) == [code]
 
 
-LONG = "x;y;g\n" + "1,5;2;a\n" * 1000
+LONG = "x;y;g\n" + "0,5;2;a\n1,5;2;a\n" * 500
 
 
 def test_rows_past_the_sample_count_too():

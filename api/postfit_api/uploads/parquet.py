@@ -1,6 +1,7 @@
 """Parquet, whose types are taken as they are."""
 
 from contextlib import suppress
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -51,16 +52,19 @@ def _read_within_limits(buffer: pa.Buffer, upload: Upload) -> pa.Table:
         if pa.types.is_nested(field.type):
             raise Invalid(f"Column {quoted(field.name)} holds lists or records. Flatten it, or leave it out.")
 
-    # One long text can stand for millions of cells, so such columns are measured before they are spelled out.
-    chunks = [groups[0].column(i) for i in range(metadata.num_columns)] if groups else []
-    coded = [
-        i
-        for i, chunk in enumerate(chunks)
-        if chunk.physical_type == "BYTE_ARRAY" and chunk.has_dictionary_page
+    # One long text can stand for millions of cells, so text is measured before it is spelled out.
+    # (Asking the metadata how a column is encoded aborts the process if the file is damaged.)
+    texts = [
+        i for i in range(metadata.num_columns) if metadata.schema.column(i).physical_type == "BYTE_ARRAY"
     ]
-    file = pq.ParquetFile(buffer, metadata=metadata, read_dictionary=coded)
+    with suppress(OSError, pa.ArrowNotImplementedError):  # the delta encodings cannot be read this way
+        return _read_batches(pq.ParquetFile(buffer, metadata=metadata, read_dictionary=texts), 65_536, upload)
+    return _read_batches(file, 1024, upload)
+
+
+def _read_batches(file: Any, most_rows: int, upload: Upload) -> pa.Table:
     batches, size = [], 0
-    for batch in file.iter_batches(batch_size=min(65_536, _BATCH_CELLS // (metadata.num_columns or 1))):
+    for batch in file.iter_batches(min(most_rows, _BATCH_CELLS // (file.metadata.num_columns or 1))):
         size += sum(map(_spelled_out_size, batch.columns))
         upload.check_unpacked(size)
         batches.append(batch)

@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import math
 import re
 import zlib
 
@@ -66,7 +67,7 @@ def _to_utf8(content: bytes, upload: Upload) -> bytes:
     if _is_utf8(content):
         return content.removeprefix(codecs.BOM_UTF8)
     match = charset_normalizer.from_bytes(
-        content, cp_isolation=["utf_16", "cp1252"], threshold=1, preemptive_behaviour=False
+        content, cp_isolation=["utf_16", "cp1252"], threshold=math.inf, preemptive_behaviour=False
     ).best()
     if match is None or len(_CONTROL_CHARACTERS.findall(text := str(match).encode(), 0, 2000)) > 10:
         raise UnsupportedMediaType(

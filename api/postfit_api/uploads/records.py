@@ -35,18 +35,24 @@ def find_delimiter(content: bytes, upload: Upload) -> str:
         return DELIMITERS[upload.options.delimiter]
     if hint := _EXCEL_HINT.match(content):
         return hint[1].decode()
+    head = content[:_SNIFFED_BYTES].decode(errors="ignore").splitlines()
+    if len(content) > _SNIFFED_BYTES and len(head) > 1:
+        head.pop()  # cut short
+    sample = "\n".join([line for line in head if line.strip()][:_SNIFFED_LINES])
+    delimiter = _likeliest(sample, ",;\t| ")
+    if delimiter in (None, " "):
+        delimiter = " " if _is_aligned(content, sample, upload) else _likeliest(sample, ",;\t|")
+    return delimiter or ","
+
+
+def _likeliest(sample: str, candidates: str) -> str | None:
+    present = [candidate for candidate in candidates if candidate in sample]
+    if len(present) < 2:
+        return next(iter(present), None)
     from clevercsv import Detector  # slow to import
 
-    head = content[:_SNIFFED_BYTES].decode(errors="ignore").splitlines()
-    lines = [line for line in head[: -1 if len(content) > _SNIFFED_BYTES else None] or head if line.strip()]
-    sample = "\n".join(lines[:_SNIFFED_LINES])
-    dialect = Detector().detect(sample, delimiters=DELIMITERS.values()) if sample else None
-    if dialect and dialect.delimiter and dialect.delimiter != " ":
-        return dialect.delimiter
-    if _is_aligned(content, sample, upload):
-        return " "
-    dialect = Detector().detect(sample, delimiters=",;\t|") if sample else None
-    return dialect.delimiter if dialect and dialect.delimiter else ","
+    dialect = Detector().detect(sample, delimiters=present)
+    return dialect.delimiter if dialect and dialect.delimiter else None
 
 
 def _is_aligned(content: bytes, sample: str, upload: Upload) -> bool:

@@ -205,7 +205,8 @@ def _check_vectors(recipe: Recipe, variables: Variables, with_response: bool) ->
 
 def _code(terms: Sum, widths: Mapping[str, int]) -> Effects:
     """R's marginality rule: a factor takes contrasts if the rest of its term lies in an earlier term."""
-    holders: defaultdict[str, set[int]] = defaultdict(set)
+    earlier: set[frozenset[str]] = {frozenset()}
+    holders: defaultdict[str, set[int]] = defaultdict(set)  # the earlier terms that hold each variable
     # Without an intercept, the first factor stands in for it.
     lacks_baseline = not terms.has_intercept
     coded = []
@@ -216,12 +217,15 @@ def _code(terms: Sum, widths: Mapping[str, int]) -> Effects:
             if widths[variable] != _FACTOR:
                 parts.append((variable, "numbers"))
                 continue
-            others = [holders[other] for other in spellings if other != variable]
-            has_margin = not others or bool(set.intersection(*sorted(others, key=len)))
+            margin = frozenset(spellings) - {variable}
+            has_margin = margin in earlier or bool(
+                set.intersection(*sorted((holders[other] for other in margin), key=len))
+            )
             parts.append((variable, "contrasts" if has_margin and not lacks_baseline else "indicators"))
             lacks_baseline = False
         for variable in spellings:
             holders[variable].add(position)
+        earlier.add(frozenset(spellings))
         coded.append(tuple(parts))
     return Effects(has_intercept=terms.has_intercept, terms=tuple(coded))
 

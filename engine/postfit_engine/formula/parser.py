@@ -137,7 +137,7 @@ def parse_expression(text: str, limits: Limits) -> Node:
 
 def parse_stored(text: str) -> Node:
     """Read back what `spell` wrote. It passed the limits of its day, so today's do not apply."""
-    return Name(text) if is_plain(text) else _parse(text, "expression")[0]
+    return Name(text) if is_plain(text) else _parse_cached(text, "expression")[0]
 
 
 def _parse_within(text: str, start: str, limits: Limits) -> Node:
@@ -145,13 +145,17 @@ def _parse_within(text: str, start: str, limits: Limits) -> Node:
         raise ModelError(
             f"The {start} has {len(text):,} characters, and the limit is {limits.formula_length:,}."
         )
-    node, depth = _parse(text, start)
+    node, depth = _parse_cached(text, start)
     if depth > limits.formula_depth:
         raise ModelError(f"The {start} nests brackets {depth} deep, and the limit is {limits.formula_depth}.")
     return node
 
 
-@lru_cache(maxsize=256)
+def _parse_cached(text: str, start: str) -> tuple[Node, int]:
+    """A recipe can have thousands of short variables, and the tree of a long formula takes megabytes."""
+    return (_parse_short if len(text) <= 120 else _parse_long)(text, start)
+
+
 def _parse(text: str, start: str) -> tuple[Node, int]:
     """The tree, and how deep its brackets nest."""
     try:
@@ -169,6 +173,9 @@ def _parse(text: str, start: str) -> tuple[Node, int]:
             return node, deepest
         deepest = max(deepest, *(depth for _, depth in level))
     raise ModelError(f"The {start} nests brackets and operators past the limit of {_TALLEST_TREE} levels.")
+
+
+_parse_short, _parse_long = lru_cache(maxsize=10_000)(_parse), lru_cache(maxsize=16)(_parse)
 
 
 def _explain(error: UnexpectedInput, text: str, start: str) -> str:

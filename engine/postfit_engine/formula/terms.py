@@ -146,7 +146,7 @@ class _Expansion:
 
     def sum(self, node: Node) -> Sum:
         masks = sorted(self._terms(node, adding=True), key=int.bit_count)
-        self._budget.spend(sum(map(int.bit_count, masks)))
+        self._budget.spend(sum(mask.bit_count() ** 2 for mask in masks))  # the cost of finding their margins
         return Sum(self._has_intercept, tuple(tuple(self._variables_of(mask)) for mask in masks))
 
     def _variables_of(self, mask: int) -> Iterator[Node]:
