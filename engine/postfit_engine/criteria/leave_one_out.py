@@ -7,7 +7,6 @@ Both stop at a budget, and what is left is reported.
 import numpy as np
 
 from postfit_engine.arrays import Bools, Floats, Ints
-from postfit_engine.criteria import group_quadrature
 from postfit_engine.criteria.pointwise import Pointwise, describe
 from postfit_engine.errors import ModelError
 from postfit_engine.families.kernels import log_lik_of_block
@@ -27,18 +26,15 @@ _LARGEST_ERROR = 0.3
 
 def repair(sampler: Sampler, sample: Sample, pointwise: Pointwise, run: Run) -> tuple[int, Bools]:
     """Correct `pointwise` in place. Returns how many rows were repaired, and which are still unreliable."""
-    model, elpd, k = sampler.model, pointwise.elpd_loo, pointwise.pareto_k
-    budget = max(_LEAST_BUDGET, 2 * sampler.work, 2e-8 * len(k) * sample.size)
+    elpd, k = pointwise.elpd_loo, pointwise.pareto_k
+    budget = max(_LEAST_BUDGET, 0.8 * sampler.work, 2e-8 * len(k) * sample.size)
     touched = np.zeros(len(k), dtype=np.bool_)
     # k is itself noisy, so a log-likelihood that varies widely is cause enough.
     doubtful = _worst_first(k, (k > _DOUBTFUL) | ((k > 0) & (pointwise.variance > 1)))
-    if len(doubtful):
-        integrated = sampler.integrated_log_lik(sample, doubtful, budget, run.between(0, 0.5))
-        if integrated is None and model.groups and model.data.error_covariance is None:
-            integrated = group_quadrature.integrated_log_lik(
-                model, sample, doubtful, budget, run.between(0, 0.5)
-            )
-        for rows, log_lik in integrated or ():
+    for integrate in sampler.integrators():
+        for rows, log_lik in (
+            integrate(sample, doubtful, budget, run.between(0, 0.5)) if len(doubtful) else ()
+        ):
             table = np.empty((len(rows), 5))
             describe(log_lik, np.zeros(log_lik.shape[1]), table)
             better = np.isfinite(table[:, 3]) & ~(table[:, 4] > np.maximum(k[rows], _DOUBTFUL))
@@ -47,6 +43,7 @@ def repair(sampler: Sampler, sample: Sample, pointwise: Pointwise, run: Run) -> 
                 table[better, 4],
                 True,
             )
+        doubtful = _worst_first(k, k > _UNRELIABLE)
     remaining = _worst_first(k, k > _UNRELIABLE)
     refit_work = 5e-3 + sampler.work * min(1.0, 0.2 + 4 * _REFIT_DRAWS / sample.size)
     remaining = remaining[: int(budget / refit_work)]

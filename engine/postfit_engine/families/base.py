@@ -102,7 +102,9 @@ def shape_parameter(unit: float = 1.0) -> Hyper:
     """A `shape` for which (unit / shape)^½, a coefficient of variation, is Exponential(1)."""
     rate = math.sqrt(unit)
     prior: dict[str, JsonValue] = {"type": "exponential", "on": "shape^(-1/2)", "rate": rate}
-    return Hyper("shape", gamma_on_power(-0.5, 1, rate), math.log(unit), above=22, described=prior)
+    return Hyper(
+        "shape", gamma_on_power(-0.5, 1, rate), math.log(unit), above=22, variance_power=-1, described=prior
+    )
 
 
 @cache

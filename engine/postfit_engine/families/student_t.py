@@ -41,7 +41,7 @@ class StudentT(Gaussian):
     def extras(self, rows: Observed) -> list[Hyper]:
         prior: dict[str, JsonValue] = {"type": "gamma", "on": "nu - 1", "shape": 2.0, "rate": 0.1}
         density = gamma_on_power(1, 2, 0.1)
-        return [Hyper("nu", density, math.log(5), above=12, floor=1, described=prior)]
+        return [Hyper("nu", density, math.log(5), above=12, floor=1, variance_power=-1, described=prior)]
 
     def draw(self, rng: np.random.Generator, mean: Floats, rows: Observed, a: Value, b: Value) -> Floats:
         return mean + rng.standard_t(b, mean.shape) * (a / np.sqrt(rows.weight))

@@ -206,7 +206,7 @@ def _penalised(prior: priors.Ridge | priors.Lasso, context: Context) -> NormalPr
     else:
         base = _standardised(prior.type, context)
     start = -math.log(base.root[-1] * context.sd_y) if prior.textbook else 0.0
-    penalty = Hyper("lambda", gamma_on_power(2, prior.shape, prior.rate), start, 60, 60)
+    penalty = Hyper("lambda", gamma_on_power(2, prior.shape, prior.rate), start, 60, 60, variance_power=-2)
     return replace(base, shrinkage=Shrinkage[prior.type.upper()], penalty=penalty)
 
 

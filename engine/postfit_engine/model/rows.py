@@ -74,8 +74,8 @@ class Rows:
         _add_effects(eta, self.offset[block], starts, self.z.indices, self.z.data, latent[p:])
         return eta
 
-    def eta_at(self, latent: Floats) -> Floats:
-        return self.eta(np.array(latent[:, None]))[:, 0]
+    def eta_of(self, index: Ints, latent: Floats) -> Floats:
+        return np.vstack([self.eta(latent, slice(i, i + 1)) for i in index.tolist()])
 
     def scan(
         self, latent: Floats, work: Callable[[Iterator[tuple[slice, Floats]]], Outcome], run: Run

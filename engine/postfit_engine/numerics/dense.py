@@ -9,7 +9,7 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
 from postfit_engine.arrays import Floats
-from postfit_engine.numerics.jit import compiled
+from postfit_engine.numerics.jit import compiled, inlined
 
 _LAPACK_PAYS_FROM = 24  # below this order, a call costs more than plain loops
 
@@ -47,7 +47,7 @@ _dsyrk = _fortran("blas", "dsyrk")
 _UPPER, _TRANSPOSED = ord("U"), ord("T")
 
 
-@compiled
+@inlined
 def dot(a: Floats, b: Floats) -> float:
     """Over the length of `a`."""
     total = 0.0
@@ -56,19 +56,19 @@ def dot(a: Floats, b: Floats) -> float:
     return total
 
 
-@compiled
+@inlined
 def add_scaled(target: Floats, factor: float, source: Floats) -> None:
     for i in range(len(target)):
         target[i] += factor * source[i]
 
 
-@compiled
+@inlined
 def copy(target: Floats, source: Floats) -> None:
     for i in range(len(target)):
         target[i] = source[i]
 
 
-@compiled
+@inlined
 def fill(target: Floats, value: float) -> None:
     for i in range(len(target)):
         target[i] = value

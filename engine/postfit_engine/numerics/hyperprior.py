@@ -77,6 +77,7 @@ class Hyper:
     below: float = 25.0
     above: float = 25.0
     floor: float = 0.0
+    variance_power: float = 2.0  # exp(t) to this power adds to the variance of the data
     described: Mapping[str, JsonValue] = field(default_factory=dict)  # the prior, for the result
 
     @property

@@ -30,6 +30,11 @@ def compiled(function: Function) -> Function:
     return cast(Function, register_jitable(no_cfunc_wrapper=True, **OPTIONS)(function))
 
 
+def inlined(function: Function) -> Function:
+    """As `compiled`, for a function so short that passing its arguments would cost more than its work."""
+    return cast(Function, register_jitable(forceinline=True, no_cfunc_wrapper=True, **OPTIONS)(function))
+
+
 def scalar(function: Function) -> Function:
     """Let kernels inline this function of numbers, with its arithmetic in the order written."""
     options = OPTIONS | {"fastmath": {"contract"}, "forceinline": True, "no_cfunc_wrapper": True}

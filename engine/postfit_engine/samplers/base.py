@@ -1,7 +1,7 @@
 """What every sampler is given and gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -31,6 +31,12 @@ class Sample:
     @property
     def size(self) -> int:
         return self.latent.shape[1]
+
+
+# Yields (rows, rows × draws) of log p(y_i | other rows, whatever was not integrated out), at some of the draws.
+Integrated = Iterator[tuple[Ints, Floats]]
+# Takes a sample, rows with the worst first, and a budget of work, and goes as far as that allows.
+Integrator = Callable[[Sample, Ints, float, Run], Integrated]
 
 
 class Evidence(NamedTuple):
@@ -63,14 +69,9 @@ class Sampler(ABC):
     def evidence_work(self) -> float:
         return 0.0
 
-    def integrated_log_lik(
-        self, sample: Sample, rows: Ints, budget: float, run: Run
-    ) -> Iterator[tuple[Ints, Floats]] | None:
-        """log p(y_i | other rows, variances) at some of the draws, where that has a closed form.
-
-        Yields (rows, rows × draws) for as many of `rows`, in order, as the budget allows.
-        """
-        return None
+    def integrators(self) -> list[Integrator]:
+        """Ways to repair leave-one-out short of a refit, cheapest first."""
+        return []
 
 
 def evenly_spaced(size: int, count: int) -> Ints:

@@ -6,8 +6,14 @@ coefficients), and is measured from a fixed origin that is zero for all but the 
 
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from postfit_engine.arrays import Floats, Ints
 from postfit_engine.families.kernels import Observed
+
+# Unsigned, so that indexing by them needs no test for a negative value.
+Places = NDArray[np.uint32]
 
 
 class Table(NamedTuple):
@@ -16,8 +22,7 @@ class Table(NamedTuple):
     observed: Observed
     base: Floats  # the linear predictor at the origin
     xt: Floats  # columns × rows
-    z_starts: Ints
-    z_columns: Ints  # rising within a row
+    z_columns: Places  # entries × rows, rising within a row
     z_values: Floats
 
 
@@ -26,6 +31,7 @@ class Prior(NamedTuple):
     bounds: Floats
     n_extras: int
     floors: Floats
+    variance_powers: Floats  # of the hyperparameters that are not the groups'
     shrinkage: int
     unpenalised: int
     diagonal: Floats  # the coefficients' precision before shrinkage: this or `dense` is empty
@@ -41,8 +47,8 @@ class Pattern(NamedTuple):
     """Where the sparse columns of L have entries, the diagonal first. The remaining columns are dense."""
 
     wide: bool
-    starts: Ints
-    rows: Ints
+    starts: Places
+    rows: Places
 
 
 class Surrogate(NamedTuple):
@@ -105,9 +111,9 @@ class Variances(NamedTuple):
 
 
 class Tuning(NamedTuple):
-    centre: Floats  # a reference distribution for θ
-    root: Floats
-    by_coordinate: bool  # until there is one, slice along each axis, with the diagonal of `root` as widths
+    centres: Floats  # reference distributions for θ: in its own coordinates, and as variances
+    roots: Floats
+    references: int  # how many of those are in use; with none, slice along each axis
     hyper_steps: int
     hyper_every: int  # iterations between updates of θ, where factorising is most of the work
     sweeps: int

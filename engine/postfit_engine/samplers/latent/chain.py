@@ -6,7 +6,7 @@ from postfit_engine.numerics.dense import copy
 from postfit_engine.numerics.jit import kernel
 from postfit_engine.samplers.latent import hyper, local_scales, nuts, system, variances
 from postfit_engine.samplers.latent.arrays import Chain, Tally, Trace, Tuning, Variances
-from postfit_engine.samplers.latent.target import follow_x
+from postfit_engine.samplers.latent.target import evaluate, update_gradient
 
 
 @kernel
@@ -30,30 +30,34 @@ def advance(
             for _ in range(tuning.sweeps):
                 local_scales.sweep(chain, rng)
             local_scales.given_coefficients(chain, rng)
-        if iteration == first or len(by_group.counts) or len(state.local):
-            outer, inner = follow_x(chain)
+        moved = iteration == first or len(by_group.counts) > 0 or len(state.local) > 0
+        if moved:
+            outer, inner = evaluate(chain, moved)
             factorisations += 1
-        for k in range(
-            d if tuning.by_coordinate else tuning.hyper_steps * (iteration % tuning.hyper_every == 0)
-        ):
-            if tuning.by_coordinate:
-                outer, inner, tries = hyper.slice_along(chain, k, tuning.root[k, k], outer + inner, rng)
+        steps = tuning.references * tuning.hyper_steps * (iteration % tuning.hyper_every == 0)
+        for k in range(steps if tuning.references else d):
+            if tuning.references:
+                outer, inner, tries = hyper.slice_on_ellipse(
+                    chain, tuning, k % tuning.references, outer + inner, rng
+                )
             else:
-                outer, inner, tries = hyper.slice_on_ellipse(chain, tuning, outer + inner, rng)
-            factorisations += tries
+                outer, inner, tries = hyper.slice_along(chain, k, outer + inner, rng)
+            factorisations, moved = factorisations + tries, True
         if chain.surrogate.exact:
             for j in range(len(state.z)):
                 state.z[j] = rng.standard_normal()
-            system.colour(chain.pattern, chain.factor, state.z, state.x)
         else:
+            if moved:
+                update_gradient(chain)
             inner, steps, accepted, diverged = nuts.transition(chain, tuning.tree, tuning.step[0], inner, rng)
             gradients, acceptance, divergences = (
-                gradients + steps + 1,
+                gradients + steps + 0.5,
                 acceptance + accepted,
                 divergences + diverged,
             )
             if tuning.adapting:
                 nuts.adapt(tuning.step, accepted)
+        system.colour(chain.pattern, chain.factor, state.z, state.x)
         if iteration >= 0 and (iteration + 1) % thin == 0:
             slot = iteration // thin
             copy(trace.theta[slot], state.theta)

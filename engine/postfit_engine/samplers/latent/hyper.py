@@ -4,42 +4,36 @@ import math
 
 import numpy as np
 
-from postfit_engine.numerics.dense import copy, dot, solve_lower
+from postfit_engine.numerics.dense import add_scaled, copy, dot, solve_lower
 from postfit_engine.numerics.jit import compiled
 from postfit_engine.samplers.latent.arrays import Chain, Tuning
-from postfit_engine.samplers.latent.target import correction, marginal
+from postfit_engine.samplers.latent.coordinates import from_variances, to_variances
+from postfit_engine.samplers.latent.target import evaluate
 
 _FREEDOM = 8.0  # of the reference t distribution
 _MOST_TRIES = 60
 _MOST_WIDTHS = 12
+_KEEP_Z = np.False_  # not a literal, for which Numba would compile `evaluate` once more
 
 
 @compiled
-def _evaluate(chain: Chain) -> tuple[float, float]:
-    outer = marginal(chain)
-    return outer, correction(chain) if outer > -math.inf else 0.0
-
-
-@compiled
-def slice_along(
-    chain: Chain, k: int, width: float, current: float, rng: np.random.Generator
-) -> tuple[float, float, int]:
+def slice_along(chain: Chain, k: int, current: float, rng: np.random.Generator) -> tuple[float, float, int]:
     """Neal's (2003) stepping out and shrinking. Returns both parts of the target, and the evaluations."""
     theta, level = chain.state.theta, current - rng.standard_exponential()
-    start, evaluations = theta[k], 0
+    start, evaluations, width = theta[k], 0, 1.0
     low = start - width * rng.random()
     high, downward = low + width, int(_MOST_WIDTHS * rng.random())
     for side in range(2):
         for _ in range(_MOST_WIDTHS - 1 - downward if side else downward):
             theta[k] = high if side else low
-            outer, inner = _evaluate(chain)
+            outer, inner = evaluate(chain, _KEEP_Z)
             evaluations += 1
             if outer + inner <= level:
                 break
             low, high = (low, high + width) if side else (low - width, high)
     for tries in range(1, _MOST_TRIES + 1):
         theta[k] = low + (high - low) * rng.random() if tries < _MOST_TRIES else start
-        outer, inner = _evaluate(chain)
+        outer, inner = evaluate(chain, _KEEP_Z)
         if outer + inner > level:
             break
         low, high = (theta[k], high) if theta[k] < start else (low, theta[k])
@@ -48,39 +42,45 @@ def slice_along(
 
 @compiled
 def slice_on_ellipse(
-    chain: Chain, tuning: Tuning, current: float, rng: np.random.Generator
+    chain: Chain, tuning: Tuning, as_variances: int, current: float, rng: np.random.Generator
 ) -> tuple[float, float, int]:
     """Elliptical slice sampling against a t distribution (Nishihara, Murray and Adams 2014).
 
     Where the t fits the posterior, the first point is taken and is nearly independent of the last.
     """
-    theta, d = chain.state.theta, len(chain.state.theta)
-    start, here, other, point = (
-        tuning.hyper_work[0],
-        tuning.hyper_work[1],
-        tuning.hyper_work[2],
-        tuning.hyper_work[3],
+    prior, theta, d, scratch = (
+        chain.prior,
+        chain.state.theta,
+        len(chain.state.theta),
+        chain.factor.term_work[0],
     )
-    for k in range(d):
-        start[k], here[k] = theta[k], theta[k] - tuning.centre[k]
-    solve_lower(tuning.root, here, 0.0)
+    centre, root, work = tuning.centres[as_variances], tuning.roots[as_variances], tuning.hyper_work
+    start, here, other, standard, point = work[0], work[1], work[2], work[3], work[4]
+    copy(start, theta)
+    copy(here, theta)
+    log_jacobian = to_variances(prior, theta, here, scratch) if as_variances else 0.0
+    add_scaled(here, -1.0, centre)
+    solve_lower(root, here, 0.0)
     shape, radius = (_FREEDOM + d) / 2, _FREEDOM + dot(here, here)
     spread = math.sqrt(radius / (2 * rng.standard_gamma(shape)))
     for k in range(d):
         other[k] = spread * rng.standard_normal()
-    level = current + shape * math.log(radius) - rng.standard_exponential()
+    level = current - log_jacobian + shape * math.log(radius) - rng.standard_exponential()
     angle = 2 * math.pi * rng.random()
-    low, high = angle - 2 * math.pi, angle
-    for tries in range(1, _MOST_TRIES + 1):
+    low, high, evaluations = angle - 2 * math.pi, angle, 0
+    for _ in range(_MOST_TRIES):
         cosine, sine = math.cos(angle), math.sin(angle)
         for k in range(d):
-            point[k] = here[k] * cosine + other[k] * sine
-            theta[k] = tuning.centre[k] + dot(point[: k + 1], tuning.root[k])
-        if tries == _MOST_TRIES:
-            copy(theta, start)
-        outer, inner = _evaluate(chain)
-        if outer + inner + shape * math.log(_FREEDOM + dot(point, point)) > level:
-            break
+            standard[k] = here[k] * cosine + other[k] * sine
+            theta[k] = point[k] = centre[k] + dot(standard[: k + 1], root[k])
+        if not as_variances or from_variances(prior, point, theta, scratch):
+            log_jacobian = to_variances(prior, theta, point, scratch) if as_variances else 0.0
+            outer, inner = evaluate(chain, _KEEP_Z)
+            evaluations += 1
+            if outer + inner - log_jacobian + shape * math.log(_FREEDOM + dot(standard, standard)) > level:
+                return outer, inner, evaluations
         low, high = (angle, high) if angle < 0 else (low, angle)
         angle = low + (high - low) * rng.random()
-    return outer, inner, tries
+    copy(theta, start)
+    outer, inner = evaluate(chain, _KEEP_Z)
+    return outer, inner, evaluations + 1

@@ -9,8 +9,9 @@ import math
 import numpy as np
 
 from postfit_engine.arrays import Floats
-from postfit_engine.numerics.dense import add_scaled, copy, dot
-from postfit_engine.numerics.jit import compiled
+from postfit_engine.numerics.dense import copy, dot
+from postfit_engine.numerics.elementary import exp
+from postfit_engine.numerics.jit import compiled, inlined
 from postfit_engine.samplers.latent.arrays import Chain
 from postfit_engine.samplers.latent.target import correction, update_gradient
 
@@ -19,26 +20,27 @@ _DIVERGENT = 1000.0
 LONGEST_STEP = 1.2  # radians: three such steps make a U-turn
 _TARGET_ACCEPTANCE = 0.85
 
-# `tree` holds triples of vectors. The two ends of the trajectory are (z, momentum, gradient). A
+# `tree` holds triples of vectors. Points of the trajectory are (z, momentum, gradient). A
 # finished subtree is (first momentum, last momentum, sum of momenta), and they stack up from _STACK.
-_CHOSEN, _WHOLE, _STACK = 2, 3, 4
+_CHOSEN, _CANDIDATE, _WHOLE, _STACK = 2, 3, 4, 5
 TREE_SIZE = _STACK + _MOST_DOUBLINGS + 1
 
 
-@compiled
-def _step(chain: Chain, end: Floats, size: float) -> float:
-    """Move one end of the trajectory, and return minus its energy."""
-    z, momentum, gradient = end[0], end[1], end[2]
-    cosine, sine = math.cos(size), math.sin(size)
+@inlined
+def _step(chain: Chain, end: Floats, size: float, cosine: float, sine: float) -> tuple[float, float]:
+    """Move one end of the trajectory. Returns the correction there, and the rest of minus the energy."""
+    z, momentum, gradient, state = end[0], end[1], end[2], chain.state
     for j in range(len(z)):
         kicked = momentum[j] + size / 2 * gradient[j]
         z[j], momentum[j] = z[j] * cosine + kicked * sine, kicked * cosine - z[j] * sine
-    copy(chain.state.z, z)
-    inner = correction(chain)
+        state.z[j] = z[j]
+    inner, squares = correction(chain), 0.0
     update_gradient(chain)
-    copy(gradient, chain.state.gradient)
-    add_scaled(momentum, size / 2, gradient)
-    return inner - (dot(z, z) + dot(momentum, momentum)) / 2
+    for j in range(len(z)):
+        gradient[j] = state.gradient[j]
+        momentum[j] += size / 2 * gradient[j]
+        squares += z[j] ** 2 + momentum[j] ** 2
+    return inner, -squares / 2
 
 
 @compiled
@@ -58,40 +60,41 @@ def _join(older: Floats, newer: Floats) -> bool:
 
 
 @compiled
-def _add_logs(a: float, b: float) -> float:
-    return max(a, b) + math.log1p(math.exp(-abs(a - b)))
-
-
-@compiled
 def transition(
     chain: Chain, tree: Floats, size: float, inner: float, rng: np.random.Generator
 ) -> tuple[float, int, float, bool]:
-    """Returns the correction at the new z, the steps taken, their mean acceptance, and any divergence."""
-    state, whole, chosen, candidate = chain.state, tree[_WHOLE], tree[_CHOSEN, 0], tree[_CHOSEN, 1]
-    update_gradient(chain)
+    """Takes the state's z and gradient to the next ones, but not its x.
+
+    Returns the correction there, the steps taken, their mean acceptance, and whether one diverged.
+    """
+    state, whole, chosen, candidate = chain.state, tree[_WHOLE], tree[_CHOSEN], tree[_CANDIDATE]
     for j in range(len(state.z)):
-        momentum = rng.standard_normal()
-        chosen[j] = whole[0, j] = whole[1, j] = whole[2, j] = momentum
-        for side in range(2):
-            tree[side, 0, j], tree[side, 1, j], tree[side, 2, j] = state.z[j], momentum, state.gradient[j]
-    start = inner - (dot(state.z, state.z) + dot(chosen, chosen)) / 2
-    copy(chosen, state.z)
-    log_total, steps, acceptance, diverged, stopped = 0.0, 0, 0.0, False, False
+        whole[2, j] = rng.standard_normal()
+    for place in range(3):  # both ends, and the point chosen so far
+        copy(tree[place, 0], state.z)
+        copy(tree[place, 1], whole[2])
+        copy(tree[place, 2], state.gradient)
+    start = inner - (dot(state.z, state.z) + dot(whole[2], whole[2])) / 2
+    cosine, sine, candidate_inner = math.cos(size), math.sin(size), inner
+    total, steps, acceptance, diverged, stopped = 1.0, 0, 0.0, False, False
     for depth in range(_MOST_DOUBLINGS):
         side = int(rng.random() < 0.5)
-        end, log_subtree, height = tree[side], -math.inf, 0
+        end, sign, subtree, height = tree[side], 2 * side - 1, 0.0, 0
         copy(whole[0], tree[1 - side, 1])
         copy(whole[1], end[1])
         for leaf in range(1, 2**depth + 1):
-            log_weight = _step(chain, end, size if side else -size) - start
+            here, rest = _step(chain, end, sign * size, cosine, sign * sine)
+            log_weight = here + rest - start
             steps += 1
             if not log_weight > -_DIVERGENT:
                 diverged = stopped = True
                 break
-            acceptance += math.exp(min(log_weight, 0.0))
-            log_subtree = _add_logs(log_subtree, log_weight)
-            if log_weight + rng.standard_exponential() > log_subtree:
-                copy(candidate, end[0])
+            weight = exp(min(log_weight, 600.0))
+            acceptance, subtree = acceptance + min(weight, 1.0), subtree + weight
+            if rng.random() * subtree < weight:
+                copy(candidate[0], end[0])
+                copy(candidate[2], end[2])
+                candidate_inner = here
             for part in range(3):
                 copy(tree[_STACK + height, part], end[1])
             height += 1
@@ -104,13 +107,16 @@ def transition(
                 break
         if stopped:
             break
-        if log_subtree + rng.standard_exponential() > log_total:
-            copy(chosen, candidate)
-        log_total = _add_logs(log_total, log_subtree)
+        if rng.random() * total < subtree:
+            copy(chosen[0], candidate[0])
+            copy(chosen[2], candidate[2])
+            inner = candidate_inner
+        total += subtree
         if _join(whole, tree[_STACK]):
             break
-    copy(state.z, chosen)
-    return correction(chain), steps, acceptance / steps, diverged
+    copy(state.z, chosen[0])
+    copy(state.gradient, chosen[2])
+    return inner, steps, acceptance / steps, diverged
 
 
 @compiled

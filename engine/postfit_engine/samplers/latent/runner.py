@@ -61,14 +61,14 @@ def initial_tuning(layout: Layout, chain: Chain) -> Tuning:
         int(min(8, (costs.factorise + others) / costs.sweep + (not layout.exact))) if len(state.local) else 0
     )
     return Tuning(
-        centre=state.theta.copy(),
-        root=np.eye(d),
-        by_coordinate=True,
+        centres=np.zeros((2, d)),
+        roots=np.zeros((2, d, d)),
+        references=0,
         hyper_steps=(d + 2) // 3,
         hyper_every=every,
         sweeps=sweeps,
         step=np.array([0.5, 0.0, 0.0]),
         adapting=True,
-        hyper_work=np.zeros((4, d)),
+        hyper_work=np.zeros((5, d)),
         tree=np.zeros((0 if layout.exact else nuts.TREE_SIZE, 3, len(state.z))),
     )

@@ -1,19 +1,19 @@
 """Runs the chains, and turns their traces into a sample."""
 
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from postfit_engine.arrays import Floats, Ints
+from postfit_engine.arrays import Ints
 from postfit_engine.model.model import Model
 from postfit_engine.run import Run, spans
-from postfit_engine.samplers.base import Evidence, Sample, Sampler, evenly_spaced
-from postfit_engine.samplers.latent import revisit
+from postfit_engine.samplers.base import Evidence, Integrated, Integrator, Sample, Sampler, evenly_spaced
+from postfit_engine.samplers.latent import lines, revisit
 from postfit_engine.samplers.latent.arrays import Tally, Trace
 from postfit_engine.samplers.latent.evidence import bridged_evidence
 from postfit_engine.samplers.latent.setup import Layout, new_trace
-from postfit_engine.samplers.latent.tuning import scatter, tune
+from postfit_engine.samplers.latent.tuning import retune, scatter, tune
 from postfit_engine.spec.model import SamplerSpec
 
 _DIVERGENT_SHARE = 0.002  # of the iterations; beyond this, a region may be going unvisited
@@ -31,12 +31,14 @@ class LatentSampler(Sampler):
         self._runners = [self._pilot.fork(own) for own in rng.spawn(spec.chains)]
         for runner, start in zip(self._runners, evenly_spaced(len(window.x), spec.chains), strict=True):
             scatter(runner, Trace(*(values[start] for values in window)))
-        self.work = self._pilot.work
+        self.work, self._last_theta = self._pilot.work, window.theta
 
     def draw(self, thin: int, run: Run) -> Sample:
         spec, state = self.spec, self._pilot.chain.state
         usual = 150 if len(state.local) or len(state.ratios) else 30
         warmup = usual * min(thin, 10) if spec.warmup is None else spec.warmup
+        if thin > spec.thin:  # the last run fell short, so learn from it and use every kind of move
+            retune(self._runners, self._last_theta)
         trace, done = new_trace(state, spec.chains * spec.draws), np.zeros(spec.chains)
 
         def run_chain(k: int) -> Tally:
@@ -58,6 +60,7 @@ class LatentSampler(Sampler):
             trouble = f"{tally.divergences:.0f} of {iterations} NUTS trajectories diverged"
             for runner in self._runners:
                 runner.tuning.step[0] /= 2
+        self._last_theta = trace.theta
         hyper, by_group = np.ascontiguousarray(trace.theta.T), bool(len(state.ratios))
         return Sample(
             latent=self.layout.to_latent(trace.x),
@@ -74,19 +77,6 @@ class LatentSampler(Sampler):
             group_nu=trace.nu[:, 0] if by_group else None,
         )
 
-    def _states(self, sample: Sample, count: int, with_latent: bool) -> Trace:
-        chosen = evenly_spaced(sample.size, count)
-        nothing = np.zeros((0, len(chosen)))
-        sigmas, local = sample.group_sigmas, sample.local_scales
-        parts = (
-            sample.hyper[:, chosen],
-            self.layout.from_latent(sample.latent[:, chosen]).T if with_latent else nothing,
-            nothing if local is None else local[:, chosen],
-            nothing if sigmas is None else sigmas[:, chosen] ** 2 * np.exp(-2 * sample.hyper[0, chosen]),
-            nothing,
-        )
-        return Trace(*(np.ascontiguousarray(part.T) for part in parts))
-
     def _revisit_work(self) -> float:
         costs = self.layout.costs
         reweighting = bool(len(self._pilot.chain.state.ratios)) * costs.assemble
@@ -101,28 +91,29 @@ class LatentSampler(Sampler):
         )
 
     def evidence(self, sample: Sample, run: Run) -> Evidence:
-        draws = self._states(sample, self._evidence_draws(), with_latent=not self.layout.exact)
+        draws = self.layout.states(sample, self._evidence_draws(), with_latent=not self.layout.exact)
         return bridged_evidence(self._pilot, draws, run)
 
     def evidence_work(self) -> float:
         return 2 * self._evidence_draws() * self._revisit_work()
 
-    def integrated_log_lik(
-        self, sample: Sample, rows: Ints, budget: float, run: Run
-    ) -> Iterator[tuple[Ints, Floats]] | None:
-        if not self.layout.exact:
-            return None
+    def integrators(self) -> list[Integrator]:
+        if self.layout.exact:
+            return [self._integrated_exactly]
+        if self.model.data.error_covariance is not None:
+            return []
+        by_group: list[Integrator] = (
+            [partial(lines.along_group_effects, self.model)] if self.model.groups else []
+        )
+        return [*by_group, partial(lines.along_influence, self._pilot)]
+
+    def _integrated_exactly(self, sample: Sample, rows: Ints, budget: float, run: Run) -> Integrated:
         each_row, each_state = 5e-8 + 3e-10 * self.layout.tail**2 + 2e-9 * self.layout.p, self._revisit_work()
         # Few draws suffice, as these values vary little; spend on more only while it stays cheap.
         count = int(np.clip(0.1 * self.work / (each_state + each_row * len(rows)), 2 * _FEWEST_STATES, 4000))
         count = max(_FEWEST_STATES, min(count, int(budget / (each_state + each_row * len(rows)))))
         affordable = int(max(budget / count - each_state, each_state) / each_row)
-        states = self._states(sample, count, with_latent=False)
-        return self._left_out(states, rows[:affordable], each_state, each_row, run)
-
-    def _left_out(
-        self, states: Trace, rows: Ints, each_state: float, each_row: float, run: Run
-    ) -> Iterator[tuple[Ints, Floats]]:
+        states, rows = self.layout.states(sample, count, with_latent=False), rows[:affordable]
         pilot, count = self._pilot, len(states.theta)
         data = self.model.data
         scored = (

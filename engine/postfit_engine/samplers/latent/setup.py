@@ -12,7 +12,7 @@ from postfit_engine.model.model import Model
 from postfit_engine.model.rows import Rows
 from postfit_engine.numerics.elementary import LOG_2PI
 from postfit_engine.run import Run
-from postfit_engine.samplers.base import pass_work
+from postfit_engine.samplers.base import Sample, evenly_spaced, pass_work
 from postfit_engine.samplers.latent.arrays import (
     Chain,
     Factor,
@@ -54,7 +54,7 @@ class Layout:
         independent = model.data.error_covariance is None  # correlated errors couple all the groups
         diagonal = model.prior.root.ndim == 1 and not model.prior.n_flat
         wide = independent and diagonal and not self.m and self.p > max(2 * n, 64)
-        self.pattern = Pattern(wide, np.zeros(1, np.int64), np.zeros(0, np.int64))
+        self.pattern = Pattern(wide, np.zeros(1, np.uint32), np.zeros(0, np.uint32))
         if self.m and independent:
             self.pattern = _pattern(self.table, terms, self.m, self.p)
         self.tail = n if wide else self.m + self.p - (len(self.pattern.starts) - 1)
@@ -66,17 +66,23 @@ class Layout:
         self.costs = self._costs()
 
     def table_of(self, rows: Rows) -> Table:
-        z = sparse.csr_array(
-            (rows.z.data.copy(), self.place[rows.z.indices], rows.z.indptr), shape=rows.z.shape
+        n = len(rows)
+        if self.model.data.error_covariance is None:
+            columns, values = self.place[rows.z.indices].reshape(n, -1), rows.z.data.reshape(n, -1)
+        else:
+            columns, values = np.tile(self.place, (n, 1)), rows.z.toarray()
+        rising = np.argsort(columns[0])
+        return Table(
+            observed=rows.observed,
+            base=rows.offset + rows.x @ self.origin[self.m :],
+            xt=np.ascontiguousarray(rows.x.T),
+            z_columns=np.ascontiguousarray(columns.T[rising], np.uint32),
+            z_values=np.ascontiguousarray(values.T[rising]),
         )
-        z.sort_indices()
-        base = rows.offset + rows.x @ self.origin[self.m :]
-        starts, columns = z.indptr.astype(np.int64), z.indices.astype(np.int64)
-        return Table(rows.observed, base, np.ascontiguousarray(rows.x.T), starts, columns, z.data)
 
     def _prior(self, terms: Ints) -> Prior:
         prior, hypers, data = self.model.prior, self.model.hypers, self.model.data
-        diagonal = prior.root.ndim == 1
+        diagonal, ungrouped = prior.root.ndim == 1, min(self.model.group_starts, default=len(hypers))
         away = np.zeros(0) if diagonal else prior.root @ (self.origin[self.m :] - prior.mean)
         # An exact surrogate carries its own weights' part of the constant, since they may change.
         constant = -len(data.rows) * LOG_2PI / 2 if self.exact else data.constant
@@ -85,6 +91,9 @@ class Layout:
             bounds=np.array([hyper.bounds for hyper in hypers], dtype=np.float64).reshape(-1, 2),
             n_extras=len(data.extras),
             floors=np.array([hyper.floor for hyper in data.extras], dtype=np.float64),
+            variance_powers=np.array(
+                [hyper.variance_power for hyper in hypers[:ungrouped]], dtype=np.float64
+            ),
             shrinkage=int(prior.shrinkage),
             unpenalised=prior.unpenalised,
             diagonal=prior.root**2 if diagonal else np.zeros(0),
@@ -97,12 +106,17 @@ class Layout:
         )
 
     def _costs(self) -> Costs:
-        n, p, tail, lengths = len(self.table.base), self.p, self.tail, np.diff(self.pattern.starts)
+        n, p, tail, lengths = (
+            len(self.table.base),
+            self.p,
+            self.tail,
+            np.diff(self.pattern.starts).astype(np.int64),
+        )
         factorise = 1e-6 + 1e-9 * float(lengths @ (lengths + 8)) + 1e-9 * tail**2 * (2 + tail / 100)
         solve = 2e-9 * float(lengths.sum()) + 2e-10 * tail**2 + 1e-8 * (self.m + p)
         if self.pattern.wide:
             factorise, solve = factorise + 1e-9 * n * p * (2 + n / 40), solve + 5e-10 * n * p
-        rows = 2 * pass_work(self.model) + 4e-10 * n * p + 2e-9 * len(self.table.z_values)
+        rows = 2 * pass_work(self.model) + 4e-10 * n * p + 2e-9 * self.table.z_values.size
         sweep = p * (2e-7 + n * (4e-10 if self.exact else 6e-9))
         return Costs(factorise, solve, 1e-6 + rows + 2 * solve, sweep, rows * (3 + p / 10))
 
@@ -166,7 +180,21 @@ class Layout:
         latent[: self.p] += self.origin[self.m :, None]
         return latent
 
-    def from_latent(self, latent: Floats) -> Floats:
+    def states(self, sample: Sample, count: int, with_latent: bool) -> Trace:
+        """Some of a sample's draws, back in the kernels' form."""
+        chosen = evenly_spaced(sample.size, count)
+        nothing = np.zeros((0, len(chosen)))
+        sigmas, local = sample.group_sigmas, sample.local_scales
+        parts = (
+            sample.hyper[:, chosen],
+            self._from_latent(sample.latent[:, chosen]).T if with_latent else nothing,
+            nothing if local is None else local[:, chosen],
+            nothing if sigmas is None else sigmas[:, chosen] ** 2 * np.exp(-2 * sample.hyper[0, chosen]),
+            nothing,
+        )
+        return Trace(*(np.ascontiguousarray(part.T) for part in parts))
+
+    def _from_latent(self, latent: Floats) -> Floats:
         x = np.empty(latent.shape[::-1])
         x[:, self.place], x[:, self.m :] = latent[self.p :].T, latent[: self.p].T
         x -= self.origin
@@ -193,8 +221,10 @@ def _elimination_order(model: Model) -> tuple[Ints, Ints]:
 
 def _pattern(table: Table, terms: Ints, m: int, p: int) -> Pattern:
     """Symbolic elimination, as far as it stays sparse."""
-    shape = (len(table.base), m)
-    z = sparse.csr_array((np.ones(len(table.z_values)), table.z_columns, table.z_starts), shape=shape)
+    width, n = table.z_columns.shape
+    z = sparse.csr_array(
+        (np.ones(n * width), table.z_columns.T.ravel(), np.arange(n + 1) * width), shape=(n, m)
+    )
     shared = z.T @ z
     bounds, neighbours = shared.indptr.tolist(), shared.indices.tolist()
     below = [{i for i in neighbours[bounds[j] : bounds[j + 1]] if i > j} for j in range(m)]
@@ -211,4 +241,4 @@ def _pattern(table: Table, terms: Ints, m: int, p: int) -> Pattern:
             below[column[0]].update(column[1:])
         rows += [j, *column, *coefficients]
         starts.append(len(rows))
-    return Pattern(False, np.array(starts, dtype=np.int64), np.array(rows, dtype=np.int64))
+    return Pattern(False, np.array(starts, np.uint32), np.array(rows, np.uint32))

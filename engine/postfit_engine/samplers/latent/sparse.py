@@ -8,18 +8,18 @@ import math
 
 from postfit_engine.arrays import Floats
 from postfit_engine.numerics.dense import cholesky, solve_lower, solve_upper
-from postfit_engine.numerics.jit import compiled
+from postfit_engine.numerics.jit import compiled, inlined
 from postfit_engine.samplers.latent.arrays import Pattern
 
 
-@compiled
+@inlined
 def add_entry(pattern: Pattern, sparse: Floats, tail: Floats, row: int, column: int, value: float) -> None:
     """Add to an entry on or below the diagonal, which the pattern must hold."""
     m = len(pattern.starts) - 1
     if column >= m:
         tail[row - m, column - m] += value
         return
-    low, high = pattern.starts[column], pattern.starts[column + 1] - 1
+    low, high = pattern.starts[column] + 0, pattern.starts[column + 1] - 1
     # The entries of a group's own block come first and the coefficients last, with no gaps.
     if low + row - column <= high and pattern.rows[low + row - column] == row:
         low += row - column
@@ -64,7 +64,7 @@ def factorise(pattern: Pattern, sparse: Floats, tail: Floats) -> float:
     return log_determinant + math.log(product)
 
 
-@compiled
+@inlined
 def _eliminate(pattern: Pattern, sparse: Floats, j: int, b: Floats) -> None:
     b[j] /= sparse[pattern.starts[j]]
     for a in range(pattern.starts[j] + 1, pattern.starts[j + 1]):

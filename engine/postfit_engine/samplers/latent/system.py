@@ -19,11 +19,11 @@ SIGMA, RIDGE, LASSO, HORSESHOE = (
 @compiled
 def times_design(table: Table, x: Floats, out: Floats) -> None:
     """out ← [Z X] x."""
-    for i in range(len(out)):
-        total = 0.0
-        for k in range(table.z_starts[i], table.z_starts[i + 1]):
-            total += table.z_values[k] * x[table.z_columns[k]]
-        out[i] = total
+    fill(out, 0.0)
+    for k in range(len(table.z_values)):
+        columns, values = table.z_columns[k], table.z_values[k]
+        for i in range(len(out)):
+            out[i] += values[i] * x[columns[i]]
     first = len(x) - len(table.xt)
     for j in range(len(table.xt)):
         add_scaled(out, x[first + j], table.xt[j])
@@ -33,10 +33,10 @@ def times_design(table: Table, x: Floats, out: Floats) -> None:
 def times_transposed_design(table: Table, by_row: Floats, out: Floats) -> None:
     first = len(out) - len(table.xt)
     fill(out, 0.0)
-    if first:
+    for k in range(len(table.z_values)):
+        columns, values = table.z_columns[k], table.z_values[k]
         for i in range(len(by_row)):
-            for k in range(table.z_starts[i], table.z_starts[i + 1]):
-                out[table.z_columns[k]] += table.z_values[k] * by_row[i]
+            out[columns[i]] += values[i] * by_row[i]
     for j in range(len(table.xt)):
         out[first + j] = dot(by_row, table.xt[j])
 
@@ -63,12 +63,13 @@ def assemble(table: Table, pattern: Pattern, surrogate: Surrogate) -> None:
     for j in range(len(tail)):
         fill(tail[j], 0.0)
     effects, block = len(surrogate.gradient) - p, surrogate.block
+    columns, values = table.z_columns, table.z_values
     for i in range(n):
-        for a in range(table.z_starts[i], table.z_starts[i + 1]):
-            column, value = table.z_columns[a], weight[i] * table.z_values[a]
-            for b in range(a, table.z_starts[i + 1]):
+        for a in range(len(values)):
+            column, value = int(columns[a, i]), weight[i] * values[a, i]
+            for b in range(a, len(values)):
                 sparse.add_entry(
-                    pattern, surrogate.sparse, tail, table.z_columns[b], column, value * table.z_values[b]
+                    pattern, surrogate.sparse, tail, int(columns[b, i]), column, value * values[b, i]
                 )
             for j in range(p):
                 sparse.add_entry(pattern, surrogate.sparse, tail, effects + j, column, value * xt[j, i])

@@ -4,12 +4,12 @@ import math
 
 from postfit_engine.families.kernels import log_lik_and_slopes
 from postfit_engine.numerics.hyperprior import log_density
-from postfit_engine.numerics.jit import compiled
+from postfit_engine.numerics.jit import inlined, kernel
 from postfit_engine.samplers.latent import system
 from postfit_engine.samplers.latent.arrays import Chain
 
 
-@compiled
+@inlined
 def marginal(chain: Chain) -> float:
     """log p(θ) and the surrogate's marginal likelihood. Leaves the factor at this θ."""
     prior, theta, total = chain.prior, chain.state.theta, 0.0
@@ -21,7 +21,7 @@ def marginal(chain: Chain) -> float:
     return total if math.isfinite(total) else -math.inf
 
 
-@compiled
+@inlined
 def correction_at_delta(chain: Chain) -> float:
     """The true log-likelihood less the surrogate's. Leaves its derivative in each row in `slopes`."""
     table, prior, surrogate, state = chain.table, chain.prior, chain.surrogate, chain.state
@@ -39,28 +39,28 @@ def correction_at_delta(chain: Chain) -> float:
     return total if math.isfinite(total) else -math.inf
 
 
-@compiled
+@inlined
 def correction(chain: Chain) -> float:
-    """The correction at the state's z. Unless it is zero by construction, x follows z."""
-    if chain.surrogate.exact:
-        return 0.0
+    """The correction at the state's z, which x follows."""
     state = chain.state
     system.colour(chain.pattern, chain.factor, state.z, state.x)
     system.times_design(chain.table, state.x, state.delta)
     return correction_at_delta(chain)
 
 
-@compiled
+@inlined
 def update_gradient(chain: Chain) -> None:
     """Of the correction that was last worked out."""
     system.times_transposed_design(chain.table, chain.state.slopes, chain.state.gradient)
     system.pull_back(chain.pattern, chain.factor, chain.state.gradient)
 
 
-@compiled
-def follow_x(chain: Chain) -> tuple[float, float]:
-    """Both parts, after x or anything that the factor depends on has changed. Makes z match x."""
+@kernel
+def evaluate(chain: Chain, from_x: bool) -> tuple[float, float]:
+    """Both parts of the target. With `from_x` the state's x stays and its z follows; otherwise the reverse."""
     outer = marginal(chain)
-    if not chain.surrogate.exact:
+    if outer == -math.inf or chain.surrogate.exact:
+        return outer, 0.0
+    if from_x:
         system.whiten(chain.pattern, chain.factor, chain.state.x, chain.state.z)
     return outer, correction(chain)

@@ -6,20 +6,21 @@ import numpy as np
 
 from postfit_engine.arrays import Floats
 from postfit_engine.model.classical import starting_point
-from postfit_engine.numerics.dense import dot
-from postfit_engine.numerics.jit import kernel
 from postfit_engine.run import Run
 from postfit_engine.samplers.approximation import no_valid_start
 from postfit_engine.samplers.base import evenly_spaced
 from postfit_engine.samplers.latent import system
 from postfit_engine.samplers.latent.arrays import Chain, Trace
+from postfit_engine.samplers.latent.coordinates import all_to_variances
 from postfit_engine.samplers.latent.runner import Runner, initial_tuning
 from postfit_engine.samplers.latent.setup import Layout, new_trace
-from postfit_engine.samplers.latent.target import correction, follow_x
+from postfit_engine.samplers.latent.target import evaluate
 
 # Iterations in each window. The first kind slices along the axes, which needs no reference.
 _SEARCHING, _LEARNING = (3, 5, 12), (50, 150)
 _SCORING_STEPS = 30
+_SCATTER_LOSS = 50.0  # how far below the pilot, in log density, a chain may start
+_WORTH_A_STEP = 0.3  # how much closer, in nats, the second reference must be to the posterior
 
 
 def tune(layout: Layout, rng: np.random.Generator, run: Run) -> tuple[Runner, Trace]:
@@ -44,11 +45,18 @@ def tune(layout: Layout, rng: np.random.Generator, run: Run) -> tuple[Runner, Tr
         if not layout.exact and 2 <= turn < len(windows) - 1:
             _fit_surrogate(pilot, trace.theta, trace.x)
             pilot.tuning.step[1] = 0
-        _fit_reference(pilot, trace.theta, searching=turn < len(_SEARCHING) - 1)
+        if turn >= len(_SEARCHING) - 1:
+            _fit_references(pilot, trace.theta, final=turn == len(windows) - 1)
     if not layout.exact:
         pilot.tuning.step[0] = math.exp(pilot.tuning.step[2])
     pilot.tuning = pilot.tuning._replace(adapting=False)
     return pilot, trace
+
+
+def retune(runners: list[Runner], theta: Floats) -> None:
+    """Fit the references afresh, to a whole run's draws."""
+    for runner in runners:
+        _fit_references(runner, theta, final=False)
 
 
 def scatter(runner: Runner, draw: Trace) -> None:
@@ -56,24 +64,41 @@ def scatter(runner: Runner, draw: Trace) -> None:
     state, tuning = runner.chain.state, runner.tuning
     for field, values in zip(Trace._fields, draw, strict=True):
         getattr(state, field)[:] = values
-    moved = tuning.centre + 2 * tuning.root @ runner.rng.standard_normal(len(state.theta))
+    moved = tuning.centres[0] + 2 * tuning.roots[0] @ runner.rng.standard_normal(len(state.theta))
     bounds = runner.chain.prior.bounds
-    state.theta[:] = np.clip(moved, bounds[:, 0] + 1, bounds[:, 1] - 1)
+    _move_towards(
+        runner.chain, state.theta, np.clip(moved, bounds[:, 0] + 1, bounds[:, 1] - 1), _SCATTER_LOSS
+    )
     if runner.layout.exact and len(state.local):
         state.local[:], state.x[:] = 1, 0
 
 
-def _fit_reference(pilot: Runner, theta: Floats, searching: bool) -> None:
+def _fit_references(pilot: Runner, theta: Floats, final: bool) -> None:
+    """A mean and covariance in each set of coordinates. The second is kept only where it fits better."""
     count, d = theta.shape
-    if searching or not d:
+    if not d:
         return
-    theta = theta[count // 4 :]
-    deviations = theta - theta.mean(axis=0)
-    covariance = deviations.T @ deviations / (len(theta) - 1)
-    trust = len(theta) / (len(theta) + 2 * d)
-    covariance = trust * covariance + np.diag((1 - trust) * np.diag(covariance) + 1e-14)
-    root = np.ascontiguousarray(np.linalg.cholesky(covariance))
-    pilot.tuning = pilot.tuning._replace(centre=theta.mean(axis=0), root=root, by_coordinate=False)
+    theta, tuning = theta[count // 5 :], pilot.tuning
+    variances, log_jacobians = np.empty_like(theta), np.empty(len(theta))
+    all_to_variances(pilot.chain.prior, theta, variances, log_jacobians, pilot.chain.factor.term_work[0])
+    for k, points in enumerate((theta, variances)):
+        tuning.centres[k] = points.mean(axis=0)
+        deviations = (points - tuning.centres[k]) / math.sqrt(len(points) - 1)
+        # A short window cannot tell correlations well, so a little of each variance stands alone.
+        alone = (
+            (d / len(points)) * np.hypot.reduce(deviations, axis=0)
+            + 1e-8 * np.abs(tuning.centres[k])
+            + 1e-300
+        )
+        tuning.roots[k] = np.linalg.qr(np.vstack([deviations, np.diag(alone)]), mode="r").T
+    volumes = np.log(np.abs(np.diagonal(tuning.roots, axis1=1, axis2=2))).sum(axis=1)
+    constant = (
+        np.log(np.abs(pilot.chain.prior.variance_powers)).sum()
+        + math.log(2) * pilot.chain.prior.terms[:, 2].sum()
+    )
+    tighter = volumes[1] - log_jacobians.mean() - constant < volumes[0] - _WORTH_A_STEP
+    cheap = pilot.layout.costs.factorise < 1e-3
+    pilot.tuning = tuning._replace(references=2 if tighter or (cheap and not final) else 1)
 
 
 def _start_near_mode(pilot: Runner, run: Run) -> None:
@@ -82,32 +107,25 @@ def _start_near_mode(pilot: Runner, run: Run) -> None:
     for _ in range(_SCORING_STEPS):
         run.progress(0)
         _fit_surrogate(pilot, state.theta[None], state.x[None])
-        gain = _move_towards(chain, np.zeros(len(state.z)), 0.0)
+        gain = _move_towards(chain, state.z, np.zeros(len(state.z)), 0.0)
         pilot.work += pilot.layout.costs.factorise + 3 * pilot.layout.costs.gradient
         if not math.isfinite(gain):
             raise no_valid_start(pilot.layout.model)
         if gain < 0.05:
             break
-    _move_towards(chain, pilot.rng.standard_normal(len(state.z)), float(len(state.z)))
+    _move_towards(chain, state.z, pilot.rng.standard_normal(len(state.z)), float(len(state.z)))
 
 
-@kernel
-def _move_towards(chain: Chain, goal: Floats, allowed_loss: float) -> float:
-    """Take z to `goal`, halving the move until the target falls by no more than allowed. Returns the gain."""
-    z, start = chain.state.z, chain.state.gradient
-    outer, inner = follow_x(chain)
-    before = inner - dot(z, z) / 2
-    if not math.isfinite(outer + before):
-        return math.nan
-    for j in range(len(z)):
-        start[j] = z[j]
-    for halvings in range(41):
-        for j in range(len(z)):
-            z[j] = start[j] + (goal[j] - start[j]) * (0.5**halvings if halvings < 40 else 0.0)
-        gain = correction(chain) - dot(z, z) / 2 - before
-        if gain >= -allowed_loss:
+def _move_towards(chain: Chain, moving: Floats, goal: Floats, allowed_loss: float) -> float:
+    """Move the state's θ or z, halving the move until the target falls by no more than allowed. Returns the gain."""
+    state = chain.state
+    before = sum(evaluate(chain, True)) - state.z @ state.z / 2
+    start = moving.copy()
+    for share in [*0.5 ** np.arange(40), 0.0]:
+        moving[:] = start + share * (goal - start)
+        if (gain := sum(evaluate(chain, False)) - state.z @ state.z / 2 - before) >= -allowed_loss:
             break
-    return gain
+    return float(gain)
 
 
 def _fit_surrogate(pilot: Runner, theta: Floats, x: Floats) -> None:
@@ -119,7 +137,11 @@ def _fit_surrogate(pilot: Runner, theta: Floats, x: Floats) -> None:
     likelihood, surrogate, n = layout.model.data.likelihood, chain.surrogate, len(chain.table.base)
     chosen = evenly_spaced(len(x), 12 if n * len(x) > 1e6 else 24)
     weight, slope, centre = np.zeros((3, n))
-    for t, eta in zip(theta[chosen], likelihood.rows.eta(layout.to_latent(x[chosen])).T.copy(), strict=True):
+    etas = likelihood.rows.eta(layout.to_latent(x[chosen])).T.copy()
+    if surrogate.power and len(chain.state.x) >= n:
+        # Every row can be fitted exactly, so the dispersion reaches down to where only an exact centre will do.
+        etas[:] = likelihood.family.link.to_eta(chain.table.observed.y)
+    for t, eta in zip(theta[chosen], etas, strict=True):
         scale = math.exp(surrogate.power * t[0]) if surrogate.power else 1.0
         weight += likelihood.weights(eta, t) / scale
         slope += likelihood.evaluate(eta, t)[1] / scale
