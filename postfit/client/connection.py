@@ -122,8 +122,21 @@ class Connection:
         }
         given = {name: value for name, value in body.items() if value is not None}
         content = orjson.dumps(given, default=_as_plain, option=orjson.OPT_SERIALIZE_NUMPY)
-        job: Json = orjson.loads(self.call("POST", path, content=content, headers=headers).content)
+        try:
+            job: Json = orjson.loads(self.call("POST", path, content=content, headers=headers).content)
+        except KeyboardInterrupt:
+            # The job's id has not arrived yet, and repeating the call with its key is the way to learn it.
+            with suppress(httpx.HTTPError):
+                again = self._http.post(
+                    path, content=content, headers=headers | {"Prefer": "wait=0"}, timeout=5
+                )
+                self._try_to_cancel(again.raise_for_status().json())
+            raise
         return job
+
+    def _try_to_cancel(self, job: Json) -> None:
+        with suppress(httpx.HTTPError):
+            self._http.post(f"{job_path(job)}/cancel", timeout=5)
 
     def finish(self, job: Json, timeout: float | None = None, own: bool = True) -> Json:
         """Wait until the job has succeeded, or raise. Ctrl-C cancels a job that is this call's `own`."""
@@ -132,8 +145,7 @@ class Connection:
                 job = self._poll(job, math.inf if timeout is None else timeout)
             except KeyboardInterrupt:
                 if own:
-                    with suppress(httpx.HTTPError):
-                        self._http.post(f"{job_path(job)}/cancel", timeout=5)
+                    self._try_to_cancel(job)
                 raise
             except Unreachable as error:
                 raise Unreachable(

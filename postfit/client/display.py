@@ -47,7 +47,8 @@ def comparison_view(comparison: Comparison) -> Text:
         for model in comparison.models
     )
     table = _table(["", "elpd_loo", "diff", "se", "WAIC", "stacking", "P(model)"], rows)
-    return _lines(table, plain(comparison.verdict), *notices(comparison.warnings))
+    others = [notice for notice in comparison.warnings if notice.detail != comparison.verdict]
+    return _lines(table, plain(comparison.verdict), *notices(others))
 
 
 def notices(warnings: Iterable[Notice]) -> list[Text]:

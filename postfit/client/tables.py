@@ -3,6 +3,7 @@
 import io
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -71,11 +72,12 @@ def _array(values: Any) -> pa.Array:
         )
     if not hasattr(values, "__len__"):
         values = list(values)
-    try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
-        # Cells of mixed types go as text, so that the service can name the odd one if the column is used.
-        return pa.array([None if _is_missing(value) else str(value) for value in values], pa.string())
+    with suppress(pa.ArrowException, OverflowError):
+        array = pa.array(values, from_pandas=True)
+        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+            return array
+    # Intervals and periods go as they print. So do cells of mixed types, so the service can name the odd one.
+    return pa.array([None if _is_missing(value) else str(value) for value in values], pa.string())
 
 
 def _is_missing(value: object) -> bool:
@@ -94,7 +96,7 @@ def _simplified(column: pa.Array) -> pa.Array:
             _simplified(chunk.dictionary).cast(pa.string()).take(chunk.indices) for chunk in values.chunks
         ]
         return pa.chunked_array(chunks, pa.string())
-    if isinstance(kind, pa.BaseExtensionType) or pa.types.is_nested(kind) or pa.types.is_duration(kind):
+    if isinstance(kind, pa.BaseExtensionType) or pa.types.is_nested(kind):
         # The service has no such types, and a column that the formula ignores should not stop a fit.
         return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
     return (

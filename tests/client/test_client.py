@@ -1,5 +1,6 @@
 """The client against a real service."""
 
+import signal
 import subprocess
 import sys
 from datetime import date, timedelta
@@ -16,6 +17,7 @@ rng = np.random.default_rng(1)
 X = rng.normal(size=60)
 GROUP = np.repeat(list("abcdef"), 10)
 DATA = {"y": 1 + 2 * X + np.repeat(rng.normal(size=6), 10) + 0.3 * rng.normal(size=60), "x": X, "g": GROUP}
+ENDLESS = {"family": "student_t", "method": "nuts", "thin": 10_000}
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +89,15 @@ def test_dates_keep_their_meaning(client):
     assert fit["days(d)"].mean == pytest.approx(3, abs=0.1)
 
 
+def test_durations_are_days_and_intervals_are_levels(client):
+    frame = pd.DataFrame(
+        {"y": DATA["y"], "wait": pd.to_timedelta(24 * X, "h"), "band": pd.cut([1, 3] * 30, [0, 2, 4])}
+    )
+    fit = client.fit("y ~ wait + band", frame)
+    assert list(fit.parameters) == ["Intercept", "wait", "band[(2, 4]]", "sigma"]
+    assert fit["wait"].mean == pytest.approx(2, abs=0.3)
+
+
 def test_predictions(client, line):
     found = client.predict(line.id, pl.DataFrame({"x": [2.0, None]}), type="mean")
     assert found.mean[0] == pytest.approx(line["Intercept"].mean + 2 * line["x"].mean, abs=0.02)
@@ -148,12 +159,27 @@ def test_a_fit_that_did_not_converge_warns(client):
 
 
 def test_a_long_fit_can_be_left_and_cancelled(client):
-    pending = client.submit("y ~ x", DATA, family="student_t", method="nuts", thin=10_000)
+    pending = client.submit("y ~ x", DATA, **ENDLESS)
     with pytest.raises(TimeoutError):
         pending.wait(timeout=0)
     pending.cancel()
     with pytest.raises(JobFailed, match="cancelled"):
         pending.wait()
+
+
+@pytest.mark.parametrize("seconds", [0.5, 1.5])
+def test_ctrl_c_cancels_the_fit(client, http, seconds):
+    name = f"interrupted after {seconds}"
+    usual = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            client.fit("y ~ x", DATA, name=name, **ENDLESS)
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, usual)
+    jobs = http.get("/fits").json()["fits"]
+    assert [job["status"] for job in jobs if job["request"]["name"] == name] == ["cancelled"]
 
 
 def test_the_typed_answers_match_the_services_schema(http):

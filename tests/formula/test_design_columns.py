@@ -28,6 +28,7 @@ import pytest
         ("(x + z)/k", "Intercept x z x:z:k"),
         ("factor(k)", "Intercept factor(k)[10] factor(k)[33]"),
         ("poly(x,2):b", "Intercept poly(x,2)[1]:b[u] poly(x,2)[2]:b[u] poly(x,2)[1]:b[v] poly(x,2)[2]:b[v]"),
+        ("poly(x, 1, raw=T)", "Intercept poly(x,1,raw=TRUE)"),
         ("C(k, 33)", "Intercept C(k,33)[2] C(k,33)[10]"),
         ("factor(a, ref='q')", 'Intercept factor(a,ref="q")[p] factor(a,ref="q")[r]'),
         ("factor(b, levels=c('v', 'u'))", 'Intercept factor(b,levels=c("v","u"))[u]'),
@@ -197,7 +198,8 @@ def test_a_long_chunked_table_with_gaps_fills_every_tile(learn):
     np.testing.assert_array_equal(design.x[:, 1:], np.column_stack([kept[:, 1:], kept[:, 1] * kept[:, 2]]))
 
 
-def test_levels_that_differ_in_case_are_pointed_out(learn):
-    assert [notice.code for notice in learn("y ~ a", columns={"a": ["p", "P"] * 24})[1].warnings] == [
-        "similar_levels"
-    ]
+@pytest.mark.parametrize(
+    ("other", "code"), [("P", "similar_levels"), ("p ", "similar_levels"), ("", "blank_level")]
+)
+def test_doubtful_levels_are_pointed_out(learn, other, code):
+    assert [notice.code for notice in learn("y ~ a", columns={"a": ["p", other] * 24})[1].warnings] == [code]

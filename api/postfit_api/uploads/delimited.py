@@ -12,6 +12,7 @@ from postfit_api.uploads.options import DELIMITERS
 from postfit_api.uploads.records import (
     find_delimiter,
     first_records,
+    note_empty_rows,
     read_carefully,
     read_quickly,
     without_last_lines,
@@ -26,6 +27,7 @@ _PLAIN_CELLS = {
     "truth": re.compile(r"(?i)true|false"),
     "date": re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9:]{8})?"),
 }
+_CODE_FOR_MISSING = re.compile(r"-?[0-9]+([.,][0-9]*)?")
 _NUMERALS = re.compile(r"[-+0-9.,eE\n]+")
 # A mark that cannot be separating thousands.
 _PROVES_MARK = re.compile(r"[.,](?![0-9]{3}(?:[.,]|$))|(?:^-?0?|[0-9]{4})[.,]", re.MULTILINE)
@@ -50,15 +52,8 @@ def read_delimited(content: bytes, upload: Upload, delimiter: str | None = None)
             raise Invalid(f"The option text names {quoted(name)}, which is not a column. {hint}")
 
     kinds, decimal_mark = _plain_kinds(rows, layout, upload)
-    table = read_quickly(
-        content, delimiter, layout, [kind is not None for kind in kinds], decimal_mark, upload
-    )
-    if table is not None and (doubtful := _turned_fractional(table, kinds)):
-        inferred = [kind is not None and i not in doubtful for i, kind in enumerate(kinds)]
-        table = read_quickly(content, delimiter, layout, inferred, decimal_mark, upload)
-    columns = None if table is None else _cleaned(table, upload)
-    # An empty row is left out and a row of NA is kept, but converted they look alike.
-    if columns is None or _has_a_row_without_values(columns):
+    columns = _read_regular(content, delimiter, layout, kinds, decimal_mark, upload)
+    if columns is None:
         columns = _cleaned(read_carefully(content, delimiter, layout, upload), upload)
     columns = _without_repeated_headers(columns, layout.names, upload)
     if options.skip_last is None:
@@ -75,7 +70,9 @@ def read_delimited(content: bytes, upload: Upload, delimiter: str | None = None)
         settle_ambiguous(name, column, proven, delimiter) if column.ambiguous else column.values
         for name, column in zip(layout.names, typed, strict=True)
     ]
-    return pa.Table.from_arrays(values, layout.names)
+    return pa.Table.from_arrays(
+        [_without_missing_codes(column, options.missing) for column in values], layout.names
+    )
 
 
 def _check_no_rival_delimiter(rows: list[Row], delimiter: str) -> None:
@@ -100,6 +97,31 @@ def _plain_kinds(rows: list[Row], layout: Layout, upload: Upload) -> tuple[list[
     ]
     decimal_mark = MARKS[options.decimal] if options.decimal else "," if "," in kinds else "."
     return [kind if kind in (*_PLAIN_CELLS, decimal_mark) else None for kind in kinds], decimal_mark
+
+
+def _read_regular(
+    content: bytes, delimiter: str, layout: Layout, kinds: list[str | None], decimal_mark: str, upload: Upload
+) -> list[pa.ChunkedArray] | None:
+    """The columns by Arrow's reader alone, or None if the file needs a closer look."""
+    inferred = [kind is not None for kind in kinds]
+    table = read_quickly(content, delimiter, layout, inferred, decimal_mark, upload)
+    if table is not None and (doubtful := _turned_fractional(table, kinds)):
+        inferred = [infer and i not in doubtful for i, infer in enumerate(inferred)]
+        table = read_quickly(content, delimiter, layout, inferred, decimal_mark, upload)
+    if table is None:
+        return None
+    columns = _cleaned(table, upload)
+    if len(columns) == 1 or not all(column.null_count for column in columns):
+        return columns
+    has_values = reduce(pc.or_, (column.is_valid() for column in columns))
+    if not (n_without := table.num_rows - pc.sum(has_values).as_py()):
+        return columns
+    # A row of bare separators is left out and a row of NA is kept, but converted they look alike.
+    bare = re.escape(f"\n{delimiter * (len(columns) - 1)}".encode()) + rb"(?=[\r\n])"
+    if layout.rows_above_data > 1 or len(re.findall(bare, content)) != n_without:
+        return None
+    note_empty_rows(n_without, upload)
+    return [column.filter(has_values) for column in columns]
 
 
 def _turned_fractional(table: pa.Table, kinds: list[str | None]) -> set[int]:
@@ -127,10 +149,13 @@ def _cleaned(table: pa.Table, upload: Upload) -> list[pa.ChunkedArray]:
     ]
 
 
-def _has_a_row_without_values(columns: list[pa.ChunkedArray]) -> bool:
-    if not all(column.null_count for column in columns):
-        return False
-    return bool(pc.any(reduce(pc.and_, (column.is_null() for column in columns))).as_py())
+def _without_missing_codes(column: pa.ChunkedArray, missing: list[str]) -> pa.ChunkedArray:
+    """A code such as -99 is missing however it is spelled, as -99.0 too."""
+    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
+        for code in filter(_CODE_FOR_MISSING.fullmatch, missing):
+            is_code = pc.equal(column.cast(pa.float64(), safe=False), float(code.replace(",", ".")))
+            column = pc.if_else(is_code, None, column)
+    return column
 
 
 def _without_repeated_headers(

@@ -121,7 +121,9 @@ def read_quickly(
     with suppress(pa.ArrowInvalid):
         table = _arrow_read(
             pa.py_buffer(content)[lines.bytes_read :],
-            pyarrow.csv.ParseOptions(delimiter=delimiter, newlines_in_values=has_quotes),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=len(inferred) > 1
+            ),
             inferred,
             {"decimal_point": decimal_mark, "null_values": ["", *upload.options.missing]},
         )
@@ -140,20 +142,26 @@ def read_carefully(content: bytes, delimiter: str, layout: Layout, upload: Uploa
     records = enumerate(_records(content, delimiter, strict=True), 1)
     for number, record in islice(records, layout.rows_above_data, None):
         if not "".join(record).strip():
-            n_empty += 1
-            continue
+            if width > 1:
+                n_empty += 1
+                continue
+            record = [""]  # in a single column, this is how a missing value looks
         if len(record) != width:
             record = _to_width(record, width, number, delimiter, upload)
         writer.writerow(record)
         n_rows += 1
         check_size(n_rows, width, upload.limits)
     if n_empty:
-        upload.note("empty_rows", f"Left out {n_empty:,} empty row(s) among the data.")
+        note_empty_rows(n_empty, upload)
     try:
         options = pyarrow.csv.ParseOptions(newlines_in_values=True)
         return _arrow_read(pa.py_buffer(regular.getvalue().encode()), options, [False] * width, {})
     except pa.ArrowInvalid as error:
         raise Invalid(f"The file cannot be read as a table: {quoted(str(error))}.") from None
+
+
+def note_empty_rows(count: int, upload: Upload) -> None:
+    upload.note("empty_rows", f"Left out {count:,} empty row(s) among the data.")
 
 
 def _to_width(record: list[str], width: int, number: int, delimiter: str, upload: Upload) -> list[str]:

@@ -1,6 +1,7 @@
 """The last step for every format: usable names, the engine's column types, and levels spelled one way."""
 
 from collections import Counter
+from datetime import timedelta
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +21,8 @@ def tidy(table: pa.Table, upload: Upload) -> pa.Table:
     names: list[str] = []
     columns: list[pa.ChunkedArray] = []
     for position, (name, column) in enumerate(zip(table.column_names, table.columns, strict=True)):
+        if pa.types.is_duration(column.type):
+            upload.note("durations", f"Column {quoted(name)} holds durations, which were read as days.")
         column = _in_engine_type(name, column)
         if not name:
             if column.null_count == len(column) or (not columns and _drops_row_names(table, column, upload)):
@@ -61,8 +64,9 @@ def _in_engine_type(name: str, column: pa.ChunkedArray) -> pa.ChunkedArray:
             return column.cast(pa.date32())
         if types.is_boolean(kind) or types.is_null(kind):
             return column
-        if not types.is_duration(kind):
-            return column.cast(pa.string())
+        if types.is_duration(kind):
+            return pc.divide(column, pa.scalar(timedelta(days=1), kind))
+        return column.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         pass
     raise Invalid(

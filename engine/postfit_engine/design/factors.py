@@ -5,7 +5,7 @@ import numpy as np
 from postfit_engine.arrays import Ints
 from postfit_engine.design.matrices import Grouping
 from postfit_engine.design.recipe import Factor, GroupingRecipe
-from postfit_engine.design.text_checks import check_is_categorical, similar_levels
+from postfit_engine.design.text_checks import check_is_categorical, doubtful_levels
 from postfit_engine.design.variables import Variables
 from postfit_engine.errors import ModelError, listed
 from postfit_engine.formula.labels import Labels
@@ -78,7 +78,7 @@ class Factors:
         else:
             self.known[variable] = Factor(levels=labels.levels, from_text=labels.from_text)
             codes = labels.codes
-            if labels.from_text and (notice := similar_levels(clipped(variable), labels)):
+            if labels.from_text and (notice := doubtful_levels(clipped(variable), labels)):
                 self.warnings.append(notice)
         self._read[variable] = labels, codes
         return labels, codes

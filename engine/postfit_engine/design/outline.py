@@ -134,8 +134,6 @@ def require_columns(names: Iterable[str], known: Mapping[str, object], user: str
     for name in names:
         if name not in known:
             hint = suggestion(name, known, "columns")
-            if name in ("T", "F"):
-                hint = "For a truth value, write TRUE or FALSE in full."
             raise ModelError(f"{user} names {quoted(name)}, which is not a column of the data. {hint}")
 
 

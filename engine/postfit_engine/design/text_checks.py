@@ -41,8 +41,13 @@ def check_is_categorical(column: Name, labels: Labels, rows: Rows) -> None:
         raise odd_cell_error(column.name, describe_odd_cell(cells, rows.place))
 
 
-def similar_levels(name: str, labels: Labels) -> Notice | None:
-    """Point out two levels that differ only in letter case or in the spaces around them."""
+def doubtful_levels(name: str, labels: Labels) -> Notice | None:
+    """Point out a blank level, or two that differ only in letter case or in the spaces around them."""
+    if any(not level.strip() for level in labels.levels):
+        return Notice(
+            code="blank_level",
+            detail=f"{name} has blank text, which is fitted as a level. If it means missing, send null.",
+        )
     seen: dict[str, str] = {}
     for level in labels.levels:
         if (twin := seen.setdefault(level.strip().casefold(), level)) != level:

@@ -115,6 +115,8 @@ class _TreeBuilder(Transformer[Token, Node]):
         return Call(str(function), arguments)
 
     def argument(self, keyword: Token | None, value: Node) -> tuple[str | None, Node]:
+        if keyword not in (None, "x") and value in (Name("T"), Name("F")):  # as in raw = T
+            value = Constant(value == Name("T"))
         return (None if keyword is None else str(keyword)), value
 
 
