@@ -20,6 +20,7 @@ from benchmarks.tables import Options, Table, duration, megabytes, times, verdic
 from benchmarks.workloads import CHAINS, DRAWS, HEADLINE, LARGE, Workload
 
 GIGABYTE = 1e9
+JOB_SECONDS = 150  # far past every target
 MILLION = 1_000_000
 Row = tuple[str, str, str, str, str]  # the measure, Postfit, what it is set against, the target, the verdict
 Measure = Callable[[Service, Options], Iterator[Row]]
@@ -224,12 +225,13 @@ NAMES = list(MEASURES)
 
 def run(options: Options) -> list[Table]:
     table = Table(["Measure", "Postfit", "Beside", "Target", ""])
-    with serving() as service:
+    with serving(limits__job_seconds=JOB_SECONDS) as service:
         for name in filter(options.wants, MEASURES):
-            note(name)
+            start = time.monotonic()
             try:
                 for row in MEASURES[name](service, options):
                     table.add(*row)
             except Refused as error:
                 table.add(name, str(error), "", "", "**failed**")
+            note(f"{name} took {time.monotonic() - start:.0f} s")
     return [table]

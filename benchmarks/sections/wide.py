@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 import sqlalchemy as sa
+from threadpoolctl import threadpool_limits
 
 from benchmarks.data import simulate
 from benchmarks.machine import note
@@ -63,7 +64,9 @@ def _pass_seconds(width: int) -> tuple[float, float]:
     """NumPy's time to take one row's linear predictor through exp at every draw, and to sort the draws."""
     random = np.random.default_rng(0)
     x, draws, eta = random.random((32, width)) / width, random.random((width, KEPT)), np.empty((32, KEPT))
-    return timed(lambda: np.exp(np.matmul(x, draws, out=eta), out=eta)) / 32, timed(lambda: np.sort(draws[0]))
+    with threadpool_limits(1):
+        block = timed(lambda: np.exp(np.matmul(x, draws, out=eta), out=eta))
+    return block / 32, timed(lambda: np.sort(draws[0]))
 
 
 def _job_floor(service: Service, rows: int, width: int, parameters: int = 0) -> float:
@@ -249,7 +252,7 @@ def uploads(service: Service) -> Iterator[Case]:
             partial(pd.DataFrame.to_csv, index=False, sep=";", decimal=","),
             partial(
                 read_csv,
-                parse_options=pyarrow.csv.ParseOptions(";"),
+                parse_options=pyarrow.csv.ParseOptions(delimiter=";"),
                 convert_options=pyarrow.csv.ConvertOptions(decimal_point=","),
             ),
         ),
@@ -258,7 +261,7 @@ def uploads(service: Service) -> Iterator[Case]:
             partial(
                 read_csv,
                 read_options=pyarrow.csv.ReadOptions(encoding="utf-16"),
-                parse_options=pyarrow.csv.ParseOptions("\t"),
+                parse_options=pyarrow.csv.ParseOptions(delimiter="\t"),
             ),
         ),
         "aligned text": (

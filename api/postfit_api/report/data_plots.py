@@ -127,8 +127,8 @@ def group_effects(name: str, median: Floats, lower: Floats, upper: Floats, level
     else:
         axes.set_xlabel("groups, in order")
     caption = (
-        f"Each group's median and 95% interval. The lowest is {levels[order[0]]}, "
-        f"and the highest {levels[order[-1]]}."
+        f"Each group's median and 95% interval. Group “{label(levels[order[0]])}” is lowest, "
+        f"and “{label(levels[order[-1]])}” highest."
     )
     return canvas.finish(name, caption)
 
