@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from starlette.concurrency import run_in_threadpool
 
 from postfit_api import openapi
 from postfit_api.access import DOCS_FILES
@@ -17,6 +18,7 @@ from postfit_api.metrics import Metrics
 from postfit_api.report import routes as reports
 from postfit_api.routes import analyses, datasets, draws, fits, operations, results
 from postfit_api.uploads import route as uploads
+from postfit_api.warm_up import rehearse_a_fit
 
 _ROUTERS = (
     operations.router,
@@ -40,6 +42,7 @@ _TAGS = [
 def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await run_in_threadpool(rehearse_a_fit, service)
         listening = asyncio.create_task(service.waiters.run())
         yield
         listening.cancel()

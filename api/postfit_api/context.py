@@ -1,7 +1,7 @@
 """What a route can ask FastAPI for."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 from fastapi import Depends, Path, Query, Request
 
@@ -32,6 +32,10 @@ class Call:
     owner: str
     request_id: str
 
+    @classmethod
+    def of(cls, request: Request) -> Self:
+        return cls(request.app.state.service, request.state.owner, request.state.request_id)
+
     @property
     def db(self) -> Database:
         return self.service.db
@@ -42,7 +46,7 @@ class Call:
 
 
 async def _call(request: Request) -> Call:
-    return Call(request.app.state.service, request.state.owner, request.state.request_id)
+    return Call.of(request)
 
 
 Caller = Annotated[Call, Depends(_call)]

@@ -5,42 +5,42 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Any
 
 import pyarrow as pa
 import pydantic_core
-from fastapi import Depends, Header, Request, Response
+from fastapi import Request, Response
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
-from postfit_api.context import Call, Caller
+from postfit_api.context import Call
 from postfit_api.requests import HasData
 from postfit_api.responses import json_response, render_job
 from postfit_core import jobs
 from postfit_core.datasets import NewDataset, Shape, get_shape
 from postfit_core.job_states import UNFINISHED, Kind, Lane
-from postfit_core.problems import Unavailable
+from postfit_core.problems import Invalid, Unavailable
 from postfit_core.settings import Settings
 from postfit_core.tables import new_id
 
 ANALYSIS_WAIT_SECONDS = 30.0
 _WAIT = re.compile(r"""(?:^|,)\s*wait\s*=\s*"?(\d+(?:\.\d+)?)""", re.ASCII | re.IGNORECASE)
+_LONGEST_KEY = 255
 
-Prefer = Annotated[
-    str | None,
-    Header(
-        description="`wait=N` holds the answer until the job ends or N seconds pass.", examples=["wait=30"]
-    ),
-]
-IdempotencyKey = Annotated[
-    str | None,
-    Header(
-        alias="Idempotency-Key",
-        min_length=1,
-        max_length=255,
-        description="A repeat of the request with the same key gets the first job, not a second.",
-    ),
-]
+# Read straight from the request, since FastAPI's dependencies are slow beside a quick job.
+PREFER_HEADER = {
+    "name": "Prefer",
+    "in": "header",
+    "description": "`wait=N` holds the answer until the job ends or N seconds pass.",
+    "schema": {"type": "string"},
+    "example": "wait=30",
+}
+_IDEMPOTENCY_HEADER = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A repeat of the request with the same key gets the first job, not a second.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": _LONGEST_KEY},
+}
 
 
 @dataclass(frozen=True)
@@ -52,12 +52,14 @@ class Admission:
     compared_fit_ids: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
 class Submission:
-    call: Call
-    http: Request
-    prefer: str | None
-    idempotency_key: str | None
+    """A POST that makes a job."""
+
+    def __init__(self, request: Request) -> None:
+        self.call, self._request = Call.of(request), request
+        self._idempotency_key = request.headers.get("idempotency-key")
+        if self._idempotency_key is not None and not 0 < len(self._idempotency_key) <= _LONGEST_KEY:
+            raise Invalid(f"An Idempotency-Key must have from 1 to {_LONGEST_KEY} characters.")
 
     def shape_of(self, body: HasData) -> Shape:
         if body.data is not None:
@@ -69,14 +71,14 @@ class Submission:
     ) -> Response:
         """`admit` runs off the event loop, and raises to refuse the request."""
         job = await run_in_threadpool(self._store, kind, body, admit, fit_id)
-        self.http.state.job_id = job.id
+        self._request.state.job_id = job.id
         seconds = _wait_seconds(
-            self.prefer, self.call.settings, 0.0 if kind is Kind.FIT else ANALYSIS_WAIT_SECONDS
+            self._request, self.call.settings, 0.0 if kind is Kind.FIT else ANALYSIS_WAIT_SECONDS
         )
         # The job has been accepted, so the caller needs its id even if the database is now down.
         with suppress(Unavailable):
             job = await _settled(self.call, job, seconds)
-        location = f"{self.http.scope['root_path']}/{'fits' if kind is Kind.FIT else 'analyses'}/{job.id}"
+        location = f"{self._request.scope['root_path']}/{'fits' if kind is Kind.FIT else 'analyses'}/{job.id}"
         return _answer(job, 202 if job.status in UNFINISHED else 201, Location=location)
 
     def _store(
@@ -86,10 +88,10 @@ class Submission:
         table: pa.Table | None = getattr(body, "data", None)
         inline = None if table is None else NewDataset(call.owner, table, inline=True)
         idempotency = None
-        if self.idempotency_key is not None:
+        if self._idempotency_key is not None:
             digest = hashlib.sha256(pydantic_core.to_json([kind, fit_id, body]))
             digest.update(inline.content if inline else b"")
-            idempotency = jobs.Idempotency(self.idempotency_key, digest.hexdigest())
+            idempotency = jobs.Idempotency(self._idempotency_key, digest.hexdigest())
             if first := jobs.find_repeat(call.db, call.owner, idempotency):
                 return first
 
@@ -113,19 +115,11 @@ class Submission:
         return job
 
 
-async def _submission(
-    call: Caller, http: Request, prefer: Prefer = None, idempotency_key: IdempotencyKey = None
-) -> Submission:
-    return Submission(call, http, prefer, idempotency_key)
-
-
-Submitting = Annotated[Submission, Depends(_submission)]
-
-
-def submission_responses(model: type[BaseModel]) -> dict[str, Any]:
+def documented_submission(model: type[BaseModel]) -> dict[str, Any]:
     """The arguments that document a POST which makes a job."""
     return {
         "status_code": 202,
+        "openapi_extra": {"parameters": [PREFER_HEADER, _IDEMPOTENCY_HEADER]},
         "response_model": model,
         "response_description": "The job is queued or running. `Location` is its address.",
         "responses": {
@@ -134,9 +128,10 @@ def submission_responses(model: type[BaseModel]) -> dict[str, Any]:
     }
 
 
-async def get_job(call: Call, job_id: str, kinds: Collection[Kind], prefer: str | None) -> Response:
+async def get_job(request: Request, job_id: str, kinds: Collection[Kind]) -> Response:
+    call = Call.of(request)
     job = await run_in_threadpool(jobs.get, call.db, call.owner, job_id, kinds)
-    return _answer(await _settled(call, job, _wait_seconds(prefer, call.settings, 0.0)))
+    return _answer(await _settled(call, job, _wait_seconds(request, call.settings, 0.0)))
 
 
 def cancel_job(call: Call, job_id: str, kinds: Collection[Kind]) -> Response:
@@ -157,11 +152,12 @@ async def _settled(call: Call, job: jobs.Job, seconds: float) -> jobs.Job:
     return await run_in_threadpool(jobs.get, call.db, call.owner, job.id, {Kind(job.kind)})
 
 
-def _wait_seconds(prefer: str | None, settings: Settings, default: float) -> float:
+def _wait_seconds(request: Request, settings: Settings, default: float) -> float:
     """RFC 7240, under which a preference that cannot be understood is ignored."""
-    if prefer and (asked := _WAIT.search(prefer)):
+    prefer = ",".join(request.headers.getlist("prefer"))
+    if asked := _WAIT.search(prefer):
         return min(float(asked[1]), settings.limits.wait_seconds)
-    return 0.0 if prefer and "respond-async" in prefer.lower() else min(default, settings.limits.wait_seconds)
+    return 0.0 if "respond-async" in prefer.lower() else min(default, settings.limits.wait_seconds)
 
 
 def _lifetime(kind: Kind, settings: Settings) -> float | None:

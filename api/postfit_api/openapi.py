@@ -33,8 +33,3 @@ def complete(document: dict[str, Any], needs_key: bool) -> None:
             operation["responses"].update(_ERRORS)
             if needs_key and path not in OPEN_PATHS:
                 operation["security"] = [{"key": []}]
-    # /docs prefills a header from its default, so that "Try it out" answers with the finished fit.
-    [prefer] = [
-        field for field in document["paths"]["/fits"]["post"]["parameters"] if field["name"] == "prefer"
-    ]
-    prefer["example"] = "wait=30"

@@ -29,8 +29,8 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         # A thread that is busy with a large body must let the event loop in sooner than every 5 ms.
         sys.setswitchinterval(0.001)
-        gc.freeze()
         await super().startup(sockets)
+        gc.freeze()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.service.waiters.close()

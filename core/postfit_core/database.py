@@ -20,7 +20,6 @@ SQLITE_FILE = "postfit.db"
 _SQLITE_PRAGMAS = (
     "page_size = 8192",
     "journal_mode = WAL",
-    "synchronous = FULL",
     "foreign_keys = ON",
     "secure_delete = FAST",
     # The sweeper checkpoints, so that no request pays for it. This is for when no worker runs.
@@ -52,25 +51,20 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         url = _url(settings)
         self.is_sqlite = url.get_backend_name() == "sqlite"
-        self._engine = sa.create_engine(
-            url,
-            # A lone statement then costs one round trip. `transaction` begins the others itself.
-            isolation_level="AUTOCOMMIT",
-            connect_args={"timeout": 20} if self.is_sqlite else _postgres_options(settings),
-            pool_pre_ping=not self.is_sqlite,
-            pool_use_lifo=True,
-            pool_size=10,
-            max_overflow=10,
-            hide_parameters=True,
-        )
         if self.is_sqlite:
-            sa.event.listen(self._engine, "connect", _set_pragmas)
+            self._engine, self._unsynced = _sqlite_engine(url, "FULL"), _sqlite_engine(url, "NORMAL")
+        else:
+            self._engine = self._unsynced = _postgres_engine(url, settings.lease_seconds)
 
     @contextmanager
-    def connect(self) -> Iterator[sa.Connection]:
-        """A connection on which each statement stands alone."""
+    def connect(self, *, synced: bool = True) -> Iterator[sa.Connection]:
+        """A connection on which each statement stands alone.
+
+        With `synced` false, SQLite does not wait for the disk. That suits claims and heartbeats: only
+        a power cut can undo them, and it ends the worker that made them too.
+        """
         try:
-            with self._engine.connect() as connection:
+            with (self._engine if synced else self._unsynced).connect() as connection:
                 yield connection
         except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:
             log.warning("database error", extra={"error": str(error.orig)})
@@ -90,11 +84,14 @@ class Database:
         """Move SQLite's write-ahead log into its main file, without making anyone wait."""
         if self.is_sqlite:
             with self.connect() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
+                # The log is reused only once all of it has moved, so a short pass follows the long one.
+                for _ in range(2):
+                    connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
 
     def close(self) -> None:
         """Close idle connections, as must be done before a fork. New ones open on demand."""
         self._engine.dispose()
+        self._unsynced.dispose()
 
 
 def _url(settings: Settings) -> sa.URL:
@@ -108,15 +105,39 @@ def _url(settings: Settings) -> sa.URL:
     return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
 
 
-def _postgres_options(settings: Settings) -> dict[str, object]:
-    # Without the last, a worker paused inside a transaction would keep its job's row locked.
-    options = f"-c lock_timeout=20s -c idle_in_transaction_session_timeout={settings.lease_seconds:.0f}s"
-    return {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 5, "options": options}
+def _engine(url: sa.URL, **options: Any) -> sa.Engine:
+    return sa.create_engine(
+        url,
+        # A lone statement then costs one round trip. `Database.transaction` begins the others itself.
+        isolation_level="AUTOCOMMIT",
+        pool_use_lifo=True,
+        pool_size=10,
+        max_overflow=10,
+        hide_parameters=True,
+        **options,
+    )
 
 
-def _set_pragmas(connection: sqlite3.Connection, _: object) -> None:
-    for pragma in _SQLITE_PRAGMAS:
-        connection.execute(f"PRAGMA {pragma}")
+def _sqlite_engine(url: sa.URL, synchronous: str) -> sa.Engine:
+    engine = _engine(url, connect_args={"timeout": 20})
+
+    @sa.event.listens_for(engine, "connect")
+    def set_pragmas(connection: sqlite3.Connection, _: object) -> None:
+        for pragma in (*_SQLITE_PRAGMAS, f"synchronous = {synchronous}"):
+            connection.execute(f"PRAGMA {pragma}")
+
+    return engine
+
+
+def _postgres_engine(url: sa.URL, lease_seconds: float) -> sa.Engine:
+    arguments = {
+        "connect_timeout": 3,
+        "tcp_user_timeout": 10_000,
+        "keepalives_idle": 5,
+        # Without the last, a worker paused inside a transaction would keep its job's row locked.
+        "options": f"-c lock_timeout=20s -c idle_in_transaction_session_timeout={lease_seconds:.0f}s",
+    }
+    return _engine(url, connect_args=arguments, pool_pre_ping=True)
 
 
 def _for_caller(error: BaseException | None) -> ServiceError:

@@ -74,10 +74,7 @@ _SELECT_STATE = sa.select(jobs.c.kind, jobs.c.status, jobs.c.dataset_id).where(*
 _SELECT_BY_KEY = sa.select(jobs.c.request_digest, _EXPIRED, *_COLUMNS).where(
     _OWNED, jobs.c.idempotency_key == sa.bindparam("key")
 )
-# Concatenation keeps SQLite off the index by owner, which would walk all of the owner's history.
-_COUNT_QUEUED = sa.select(sa.func.count()).where(
-    jobs.c.status == Status.QUEUED, jobs.c.owner.concat("") == sa.bindparam("owner")
-)
+_COUNT_QUEUED = sa.select(sa.func.count()).where(_OWNED, jobs.c.status == Status.QUEUED)
 _INSERT = (
     jobs.insert()
     .values(

@@ -60,7 +60,7 @@ _RUNNING = sa.select(jobs.c.id, jobs.c.attempt, jobs.c.lost_attempts).where(jobs
 
 def claim_next(db: Database, lane: Lane, worker: str, lease_seconds: float) -> Claim | None:
     """Take the job that has waited longest in the lane, if there is one."""
-    with db.connect() as connection:
+    with db.connect(synced=False) as connection:
         rows = connection.execute(
             _CLAIM, {"in_lane": lane, "worker": worker, "lease_seconds": lease_seconds}
         ).all()
@@ -77,7 +77,7 @@ class Lease:
         self._renewal = {**self._fence, "lease_seconds": seconds}
 
     def renew(self, progress: float) -> None:
-        with self._db.connect() as connection:
+        with self._db.connect(synced=False) as connection:
             _matched(connection.execute(_RENEW, {**self._renewal, "progress": progress}))
 
     def succeed(self, result: bytes, parts: Mapping[str, Bytes]) -> None:

@@ -82,6 +82,7 @@ jobs = sa.Table(
     sa.Column("request", sa.LargeBinary, nullable=False),
     sa.Column("result", sa.LargeBinary),
     sa.Index("jobs_by_owner", "owner", "kind", "id"),
+    sa.Index("jobs_by_owner_and_status", "owner", "status", "kind", "id"),
     sa.Index("jobs_by_status", "status", "lane", "id"),
     _sparse_index("jobs_by_fit", "fit_id"),
     _sparse_index("jobs_by_dataset", "dataset_id"),

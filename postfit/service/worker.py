@@ -8,8 +8,8 @@ from postfit_core.brokers.pipes import PipeBroker
 from postfit_core.database import Database
 from postfit_core.lifetime import end_with_parent
 from postfit_core.presence import new_worker_name
-from postfit_worker.attempt import Worker
 from postfit_worker.supervisor import run_worker
+from postfit_worker.worker import Worker
 
 
 def run_redis_worker() -> None:

@@ -106,6 +106,12 @@ def kill_a_lane(drill):
     drill.catch_running()[1].parent().kill()
 
 
+def kill_the_keeper(drill):
+    lane = drill.catch_running()[1].parent()
+    [keeper] = [process for process in lane.parent().children() if not process.children()]
+    keeper.kill()
+
+
 def kill_the_embedded_worker(drill):
     drill.catch_running()[1].parent().parent().kill()
 
@@ -217,6 +223,7 @@ FAULTS = {
     Embedded: [
         kill_a_pool_process,
         kill_a_lane,
+        kill_the_keeper,
         pause_past_the_lease,
         kill_the_embedded_worker,
         kill_only_the_api,

@@ -17,6 +17,7 @@ from harness.calls import (
     assert_problem,
     ended,
     fit,
+    lasso_fit,
     simulate,
     start,
     succeeded,
@@ -24,13 +25,20 @@ from harness.calls import (
 from harness.processes import eventually
 
 FREED_SECONDS = 2
-GIGABYTE = 2**30
+MEGABYTE = 2**20
+# Just long enough for the main lane.
+LONGER_FIT = lasso_fit(thin=3)
 
 
 @pytest.fixture(scope="module")
 def service(deployment_class, tmp_path_factory):
     """One slot in each lane, so that what holds a slot is plain to see."""
-    settings = {"workers": 1, "lease_seconds": 2, "max_attempts": 2, "limits__job_memory_bytes": GIGABYTE}
+    settings = {
+        "workers": 1,
+        "lease_seconds": 2,
+        "max_attempts": 2,
+        "limits__job_memory_bytes": 1500 * MEGABYTE,
+    }
     with deployment_class(tmp_path_factory.mktemp("control"), **settings) as deployment:
         yield deployment
 
@@ -63,18 +71,18 @@ def test_cancel_frees_the_slot_of_a_job_that_is_sampling(service, http):
 
 
 def test_cancel_frees_the_slot_of_a_job_inside_one_long_library_call(service, http):
-    # Factorising so wide a design reports no progress for seconds.
-    path = start(http, {"data": simulate(2500, 2), "formula": "y ~ factor(x1)", "sampler": {"draws": 100}})
-    time.sleep(0.5)
+    # Factorising so wide a design holds the GIL, and reports no progress, for longer than the lease.
+    path = start(http, ENDLESS_FIT | {"data": simulate(5000, 1), "formula": "y ~ factor(x1)"})
+    time.sleep(4)
+    assert http.get(path).json()["attempts"] == 1
     assert_frees_its_slot(http, lambda: http.post(f"{path}/cancel"))
     assert http.get(path).json()["status"] == "cancelled"
 
 
 def test_deleting_a_running_fit_leaves_nothing_behind(service, http):
-    path = start(http)
-    job_id = path.rpartition("/")[2]
-    assert http.delete(path).status_code == 204
-    eventually(lambda: service.logged("job stopped", job_id=job_id))
+    assert http.delete(start(http)).status_code == 204
+    # Once another fit has had the one slot, the deleted one can write no more.
+    http.delete(f"/fits/{fit(http, **LONGER_FIT)['id']}")
     for table in ("jobs", "job_chunks", "datasets", "dataset_chunks"):
         assert service.rows(f"SELECT 1 FROM {table}") == []
 
@@ -103,7 +111,7 @@ def test_small_jobs_run_while_every_main_slot_is_busy_and_200_requests_wait(serv
 
 def test_a_job_that_keeps_killing_its_worker_fails_and_the_others_go_on(service, http):
     path = start(http)
-    innocent = accepted(http.post("/fits", json=SMALL_FIT | {"sampler": {"draws": 100_000}}))
+    innocent = accepted(http.post("/fits", json=LONGER_FIT))
     for attempt in (1, 2):
         pool_process(service, path, attempt).kill()
     job = ended(http, path)
@@ -112,7 +120,7 @@ def test_a_job_that_keeps_killing_its_worker_fails_and_the_others_go_on(service,
 
 
 def assert_runs_out_of_memory(http, *words):
-    greedy = SMALL_FIT | {"sampler": {"chains": 48, "draws": 1_000_000}}
+    greedy = {"data": simulate(20, 60), "formula": "y ~ . - g", "sampler": {"draws": 1_000_000}}
     job = accepted(http.post("/fits", json=greedy, headers=WAIT))
     assert (job["status"], job["attempts"], job["error"]["type"]) == (
         "failed",
@@ -124,16 +132,16 @@ def assert_runs_out_of_memory(http, *words):
 
 def test_a_job_past_the_memory_limit_fails_and_the_others_go_on(http):
     assert_runs_out_of_memory(http, "JOB_MEMORY_BYTES")
-    assert fit(http, sampler={"draws": 100_000})
+    assert fit(http, **LONGER_FIT)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limit")
 def test_a_job_that_is_refused_memory_fails_and_its_process_goes_on(service, http):
-    process = pool_process(service, f"/fits/{fit(http, sampler={'draws': 100_000})['id']}")
-    process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + GIGABYTE // 10, psutil.RLIM_INFINITY))
+    process = pool_process(service, f"/fits/{fit(http, **LONGER_FIT)['id']}")
+    process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 100 * MEGABYTE, psutil.RLIM_INFINITY))
     assert_runs_out_of_memory(http)
     process.rlimit(psutil.RLIMIT_DATA, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
-    assert pool_process(service, start(http)) == process
+    assert pool_process(service, f"/fits/{fit(http, **LONGER_FIT)['id']}") == process
 
 
 def test_a_full_disk_is_an_error_and_corrupts_nothing(service, http):

@@ -1,5 +1,7 @@
 """The worker: claim a job, call the engine, store the result.
 
-`supervisor` forks one Celery worker for each `lane`, whose pool processes each make one `attempt`
-at a time. `computations` is the only module that calls the engine.
+supervisor           loads the engine, forks the rest, and runs the `sweeper`
+├── keeper           renews the leases of running jobs, and stops those that must stop
+└── lane (two)       a Celery worker
+    └── pool process makes one `attempt` at a time, calling the engine through `computations`
 """

@@ -1,13 +1,16 @@
 """A prefork Celery worker for one lane."""
 
 import ctypes
+import logging
 import os
-import signal
 import sys
 import time
 from contextlib import suppress
+from multiprocessing.sharedctypes import RawValue
 from typing import Any
 
+import billiard.util
+from billiard.process import current_process
 from celery import bootsteps, signals
 from celery.app.trace import setup_worker_optimizations
 from celery.worker import state
@@ -16,53 +19,48 @@ from postfit_core.brokers.base import RUN_NEXT_JOB
 from postfit_core.brokers.pipes import PipeBroker
 from postfit_core.brokers.redis import queue_name
 from postfit_core.job_states import Lane
-from postfit_core.lifetime import end_with_parent
 from postfit_core.limits import MEGABYTE
 from postfit_core.problems import ServiceError
-from postfit_worker.attempt import Worker, run_next_job
+from postfit_core.tables import new_id
+from postfit_worker.attempt import run_next_job
 from postfit_worker.warm_up import warm_up_pool_process
+from postfit_worker.worker import Slot, Worker
 
 # Long jobs yield the cores to quick ones and to the API.
 _MAIN_LANE_NICENESS = 10
 # A process that has once grown this large is replaced, which gives the memory back.
 _RECYCLE_BYTES = 1024 * MEGABYTE
-# Kills a process so stuck that even its lease thread cannot end it.
-_HARD_LIMIT_MARGIN_SECONDS = 30
 # A new pool process warms up and connects to the database, on a machine that may be busy.
 _START_SECONDS = 60
+_UPKEEP_SECONDS = 0.1
 
 
-def run_lane(worker: Worker, lane: Lane, pulse: ctypes.c_double, supervisor_pid: int) -> None:
+def run_lane(worker: Worker, lane: Lane, pulse: ctypes.c_double) -> None:
     """Runs until killed. While it is consuming, it keeps `pulse` at the monotonic clock."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    end_with_parent(supervisor_pid, signal.SIGKILL)
-
     app = worker.broker.celery_app()
     app.conf.task_default_queue = queue_name(lane)
     app.conf.worker_proc_alive_timeout = _START_SECONDS
 
     @app.task(name=RUN_NEXT_JOB)
     def take_ticket() -> None:
-        run_next_job(worker, lane)
+        run_next_job(worker, lane, _own_slot(worker, lane))
 
-    app.steps["consumer"].add(_Pulse)
+    app.steps["consumer"].add(_Upkeep)
     if isinstance(worker.broker, PipeBroker):
         app.steps["consumer"].add(_PipeInlet)
-    # Celery leaves logging alone when this signal has a receiver.
-    signals.setup_logging.connect(lambda **_: None, weak=False)
-    signals.worker_process_init.connect(lambda **_: _start_pool_process(worker, lane), weak=False)
+    _quieten_celery()
+    warmed_up = RawValue(ctypes.c_bool, False)
+    signals.worker_process_init.connect(lambda **_: _start_pool_process(worker, lane, warmed_up), weak=False)
 
-    hostname, limits = f"{lane}@{worker.name}", worker.settings.limits
+    hostname = f"{lane}@{worker.name}"
     setup_worker_optimizations(app, hostname)
     controller = app.WorkController(
         hostname=hostname,
         pool_cls="prefork",
-        concurrency=worker.slots(lane),
+        concurrency=len(worker.slots[lane]),
         # The threaded pool, which a memory transport would get, can deadlock when a process is killed.
         use_eventloop=True,
-        time_limit=limits.job_seconds + _HARD_LIMIT_MARGIN_SECONDS,
-        max_memory_per_child=min(_RECYCLE_BYTES, limits.job_memory_bytes or _RECYCLE_BYTES) // 1024,
+        max_memory_per_child=_RECYCLE_BYTES // 1024,
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,
@@ -70,28 +68,50 @@ def run_lane(worker: Worker, lane: Lane, pulse: ctypes.c_double, supervisor_pid:
         postfit_worker=worker,
         lane=lane,
         pulse=pulse,
+        warmed_up=warmed_up,
     )
     controller.start()
     sys.exit(1)
 
 
-def _start_pool_process(worker: Worker, lane: Lane) -> None:
+def _own_slot(worker: Worker, lane: Lane) -> Slot:
+    index: int = current_process().index  # A replacement gets the index of the process that it replaces.
+    return worker.slots[lane][index]
+
+
+def _start_pool_process(worker: Worker, lane: Lane, warmed_up: ctypes.c_bool) -> None:
+    _own_slot(worker, lane).vacate()
     with suppress(ServiceError):
         warm_up_pool_process(worker)
     if lane is Lane.MAIN:
         os.nice(_MAIN_LANE_NICENESS)
+    warmed_up.value = True
 
 
-class _Pulse(bootsteps.StartStopStep):
-    def __init__(self, consumer: Any, pulse: ctypes.c_double, **_: Any) -> None:
-        self._pulse = pulse
+def _quieten_celery() -> None:
+    # Celery leaves logging alone when this signal has a receiver.
+    signals.setup_logging.connect(lambda **_: None, weak=False)
+    billiard.util.get_logger().propagate = True
+    # It logs a traceback for any process that exits during a task. The pool has a line for a real death.
+    logging.getLogger("celery.worker.request").addFilter(
+        lambda line: "WorkerLostError" not in line.getMessage()
+    )
+
+
+class _Upkeep(bootsteps.StartStopStep):
+    """Replaces dead pool processes promptly, and tells the supervisor that the lane is taking jobs."""
+
+    def __init__(self, consumer: Any, pulse: ctypes.c_double, warmed_up: ctypes.c_bool, **_: Any) -> None:
+        self._pulse, self._warmed_up = pulse, warmed_up
 
     def register_with_event_loop(self, consumer: Any, hub: Any) -> None:
-        self._beat()
-        hub.call_repeatedly(1.0, self._beat)
+        def tend() -> None:
+            # Celery looks as a process's pipe closes, often before it can be reaped, and then every 5 s.
+            consumer.pool.maintain_pool()
+            if self._warmed_up.value:
+                self._pulse.value = time.monotonic()
 
-    def _beat(self) -> None:
-        self._pulse.value = time.monotonic()
+        hub.call_repeatedly(_UPKEEP_SECONDS, tend)
 
 
 class _PipeInlet(bootsteps.StartStopStep):
@@ -102,15 +122,18 @@ class _PipeInlet(bootsteps.StartStopStep):
 
     def __init__(self, consumer: Any, postfit_worker: Worker, lane: Lane, **_: Any) -> None:
         assert isinstance(postfit_worker.broker, PipeBroker)
-        self._broker, self._lane, self._slots = postfit_worker.broker, lane, postfit_worker.slots(lane)
+        self._broker, self._lane, self._slots = postfit_worker.broker, lane, len(postfit_worker.slots[lane])
 
     def register_with_event_loop(self, consumer: Any, hub: Any) -> None:
         descriptor = self._broker.ticket_descriptor(self._lane)
-        producer = consumer.connection.Producer()
+        producer = consumer.connection.Producer(routing_key=queue_name(self._lane))
 
         def deliver() -> None:
             if self._broker.take_ticket(self._lane):
-                consumer.app.send_task(RUN_NEXT_JOB, producer=producer, ignore_result=True)
+                # The least that Celery's message protocol asks for, which is quicker than `send_task`.
+                producer.publish(
+                    ((), {}, {}), headers={"task": RUN_NEXT_JOB, "id": new_id(), "ignore_result": True}
+                )
                 consumer.connection.drain_events(timeout=0)
 
         def listen_while_free() -> None:

@@ -1,4 +1,4 @@
-"""A worker's first process: it loads the engine, forks the lanes, keeps them alive and sweeps."""
+"""A worker's first process: it loads the engine, forks the others, keeps them alive and sweeps."""
 
 import ctypes
 import logging
@@ -6,16 +6,20 @@ import multiprocessing
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.process import BaseProcess
 
 from postfit_core import datasets, leases, presence
 from postfit_core.job_states import Lane
+from postfit_core.lifetime import end_with_parent
 from postfit_core.problems import ServiceError
-from postfit_worker.attempt import Worker
+from postfit_worker.keeper import keep_leases
 from postfit_worker.lane import run_lane
 from postfit_worker.sweeper import sweep
 from postfit_worker.warm_up import warm_up_before_forking
+from postfit_worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +36,22 @@ def run_worker(worker: Worker) -> None:
     _Supervisor(worker).run()
 
 
+def _run_child(work: Callable[[], None], supervisor_pid: int) -> None:
+    # Ctrl-C reaches the whole process group, and is the supervisor's to answer.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    end_with_parent(supervisor_pid, signal.SIGKILL)
+    work()
+
+
 class _Supervisor:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._processes: dict[Lane, BaseProcess] = {}
+        self._processes: dict[str, BaseProcess] = {}
         self._pulses = {lane: _FORK.RawValue(ctypes.c_double, float("-inf")) for lane in Lane}
+        self._work = {"keeper": partial(keep_leases, worker)} | {
+            f"{lane} lane": partial(run_lane, worker, lane, pulse) for lane, pulse in self._pulses.items()
+        }
         self._reported: dict[Lane, int] = {}
         self._report_due = self._sweep_due = self._tidy_due = 0.0
         self._stopping = False
@@ -58,31 +73,29 @@ class _Supervisor:
     def _tick(self) -> None:
         if time.monotonic() >= self._sweep_due:
             self._sweep_due = time.monotonic() + _SWEEP_SECONDS
-            self._start_missing_lanes()
+            self._start_missing_processes()
             sweep(self._worker)
         self._report_presence()
         if time.monotonic() >= self._tidy_due:
             self._tidy_due = time.monotonic() + _TIDY_SECONDS
             datasets.delete_abandoned(self._worker.db)
 
-    def _start_missing_lanes(self) -> None:
-        for lane in Lane:
-            if previous := self._processes.get(lane):
+    def _start_missing_processes(self) -> None:
+        for name, work in self._work.items():
+            if previous := self._processes.get(name):
                 if previous.is_alive():
                     continue
                 log.warning(
-                    "lane died and is restarted", extra={"lane": lane, "exit_code": previous.exitcode}
+                    "process died and is restarted", extra={"role": name, "exit_code": previous.exitcode}
                 )
             self._worker.db.close()
-            self._processes[lane] = _FORK.Process(
-                target=run_lane, args=(self._worker, lane, self._pulses[lane], os.getpid()), name=lane
-            )
-            self._processes[lane].start()
+            self._processes[name] = _FORK.Process(target=_run_child, args=(work, os.getpid()), name=name)
+            self._processes[name].start()
 
     def _report_presence(self) -> None:
         worker, now = self._worker, time.monotonic()
         slots = {
-            lane: worker.slots(lane)
+            lane: len(worker.slots[lane])
             for lane, pulse in self._pulses.items()
             if now - pulse.value < _PULSE_OVERDUE_SECONDS
         }
@@ -96,7 +109,7 @@ class _Supervisor:
             self._reported, self._report_due = slots, now + worker.settings.lease_seconds / 3
 
     def _stop(self) -> None:
-        # Every write of theirs is a fenced transaction, so the lanes need no time to wind down.
+        # Every write of theirs is a fenced transaction, so they need no time to wind down.
         for process in self._processes.values():
             process.kill()
             process.join()

@@ -2,7 +2,7 @@
 
 from postfit_core import jobs, leases
 from postfit_core.job_states import Status
-from postfit_worker.attempt import Worker
+from postfit_worker.worker import Worker
 
 # A younger job's ticket may still be on its way.
 _TICKET_DUE_SECONDS = 0.5

@@ -3,6 +3,7 @@
 import gc
 import logging
 import time
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,12 @@ from threadpoolctl import threadpool_limits
 
 from postfit_core import leases
 from postfit_core.fits import fit_parts
+from postfit_core.leases import Lease, LeaseLost
 from postfit_engine.fitting import fit
 from postfit_engine.precompile import compile_kernels
 from postfit_engine.run import Run
 from postfit_engine.spec.model import ModelSpec, SamplerSpec
-from postfit_worker.attempt import Worker
+from postfit_worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +34,12 @@ def warm_up_before_forking() -> None:
 
 
 def warm_up_pool_process(worker: Worker) -> None:
-    """Touch the memory that a fit uses, which a fork has yet to map, and open a connection."""
+    """Touch the memory that a fit uses, which a fork has yet to map, and open connections."""
     x, noise = np.random.default_rng(0).normal(size=(2, 50))
     spec = ModelSpec(formula="y ~ x", link="identity", sampler=SamplerSpec(seed=0))
     fitted = fit(spec, pa.table({"x": x, "y": x + noise}), Run())
     pydantic_core.to_json(fitted.result)
     fit_parts(fitted)
     leases.count_wanting_cores(worker.db, worker.name)
+    with suppress(LeaseLost):
+        Lease(worker.db, job_id="", attempt=0, seconds=0).renew(0)

@@ -94,6 +94,8 @@ def _load(text: bytes, place: str) -> object:
     def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
         return by_key({Key(key): value for key, value in pairs}, place)
 
+    if b"{" not in text:  # No keys to repeat, and msgspec is several times quicker on a matrix.
+        return msgspec.json.decode(text)
     return json.loads(text.decode(), object_pairs_hook=without_repeats, parse_int=_whole_number)
 
 

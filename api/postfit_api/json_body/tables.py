@@ -12,6 +12,7 @@ from msgspec import Raw
 from postfit_api.json_body.outline import Key, Outline, by_key, new_key
 from postfit_core.limits import ServiceLimits, check_size
 from postfit_core.problems import Invalid
+from postfit_engine.design.odd_cells import with_odd_cells_noted
 
 _SHAPES = 'an object of columns, {"x": [1, 2], "y": [3, 4]}, or a list of rows, [{"x": 1, "y": 3}]'
 _NUMBER_COLUMNS = (
@@ -34,7 +35,7 @@ def build_table(data: Outline, limits: ServiceLimits) -> pa.Table:
     table = pa.table(columns)
     if table.num_rows == 0:
         raise Invalid("`data` has no rows." if columns else "`data` has no columns and no rows.")
-    return table
+    return with_odd_cells_noted(table)
 
 
 def _from_columns(texts: dict[str, Raw], limits: ServiceLimits) -> dict[str, pa.Array]:

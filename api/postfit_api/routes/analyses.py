@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Response
+from fastapi import APIRouter, Body, Request, Response
 
 from postfit_api import job_flow, requests, responses
 from postfit_api.context import AnalysisId, Caller, FitId
-from postfit_api.job_flow import Admission, Prefer, Submission, Submitting, submission_responses
+from postfit_api.job_flow import PREFER_HEADER, Admission, Submission, documented_submission
 from postfit_api.json_body.route import JsonRoute
 from postfit_core.datasets import get_shape
 from postfit_core.fits import StoredFit, open_fit
@@ -35,9 +35,10 @@ async def _analyse(
     return await submission.submit(kind, body, admit, fit_id)
 
 
-@router.post("/fits/{fit_id}/predictions", **submission_responses(responses.PredictionJob))
-async def predict(fit_id: FitId, body: requests.PredictionRequest, submission: Submitting) -> Response:
+@router.post("/fits/{fit_id}/predictions", **documented_submission(responses.PredictionJob))
+async def predict(fit_id: FitId, body: requests.PredictionRequest, request: Request) -> Response:
     """Predict new rows, with intervals. The result expires after a day."""
+    submission = Submission(request)
 
     def cost(fit: StoredFit, limits: ServiceLimits) -> float:
         shape = submission.shape_of(body)
@@ -51,32 +52,32 @@ async def predict(fit_id: FitId, body: requests.PredictionRequest, submission: S
     return await _analyse(submission, Kind.PREDICTION, fit_id, body, cost)
 
 
-@router.post("/fits/{fit_id}/contrasts", **submission_responses(responses.ContrastJob))
-async def contrast(fit_id: FitId, body: requests.ContrastRequest, submission: Submitting) -> Response:
+@router.post("/fits/{fit_id}/contrasts", **documented_submission(responses.ContrastJob))
+async def contrast(fit_id: FitId, body: requests.ContrastRequest, request: Request) -> Response:
     """The posterior of any arithmetic on the parameters. The result expires after a day."""
 
     def cost(fit: StoredFit, limits: ServiceLimits) -> float:
         return admission.check_contrasts(fit.model, body, limits)
 
-    return await _analyse(submission, Kind.CONTRAST, fit_id, body, cost)
+    return await _analyse(Submission(request), Kind.CONTRAST, fit_id, body, cost)
 
 
-@router.post("/fits/{fit_id}/checks", **submission_responses(responses.CheckJob))
+@router.post("/fits/{fit_id}/checks", **documented_submission(responses.CheckJob))
 async def check(
     fit_id: FitId,
-    submission: Submitting,
+    request: Request,
     body: Annotated[requests.CheckRequest, Body(default_factory=requests.CheckRequest)],
 ) -> Response:
     """Posterior predictive checks: does data simulated from the fit look like the real data?"""
     return await _analyse(
-        submission, Kind.CHECK, fit_id, body, lambda fit, _: admission.check_checks(fit.model)
+        Submission(request), Kind.CHECK, fit_id, body, lambda fit, _: admission.check_checks(fit.model)
     )
 
 
-@router.post("/fits/{fit_id}/cross-validations", **submission_responses(responses.CrossValidationJob))
+@router.post("/fits/{fit_id}/cross-validations", **documented_submission(responses.CrossValidationJob))
 async def cross_validate(
     fit_id: FitId,
-    submission: Submitting,
+    request: Request,
     body: Annotated[requests.CrossValidationRequest, Body(default_factory=requests.CrossValidationRequest)],
 ) -> Response:
     """Refit the model without each fold in turn, and score it on the rows held out."""
@@ -85,12 +86,13 @@ async def cross_validate(
         schema = get_shape(fit.db, fit.owner, fit.dataset_id).schema
         return admission.check_cross_validation(fit.model, body, schema, limits)
 
-    return await _analyse(submission, Kind.CROSS_VALIDATION, fit_id, body, cost)
+    return await _analyse(Submission(request), Kind.CROSS_VALIDATION, fit_id, body, cost)
 
 
-@router.post("/comparisons", **submission_responses(responses.ComparisonJob))
-async def compare(body: requests.ComparisonRequest, submission: Submitting) -> Response:
+@router.post("/comparisons", **documented_submission(responses.ComparisonJob))
+async def compare(body: requests.ComparisonRequest, request: Request) -> Response:
     """Rank fits of the same response by every criterion, and say whether the lead could be chance."""
+    submission = Submission(request)
     call = submission.call
 
     def admit() -> Admission:
@@ -100,10 +102,14 @@ async def compare(body: requests.ComparisonRequest, submission: Submitting) -> R
     return await submission.submit(Kind.COMPARISON, body, admit)
 
 
-@router.get("/analyses/{analysis_id}", response_model=responses.AnalysisJob)
-async def get_analysis(analysis_id: AnalysisId, call: Caller, prefer: Prefer = None) -> Response:
+@router.get(
+    "/analyses/{analysis_id}",
+    response_model=responses.AnalysisJob,
+    openapi_extra={"parameters": [PREFER_HEADER]},
+)
+async def get_analysis(analysis_id: AnalysisId, request: Request) -> Response:
     """The analysis's status and progress, and its result once it has one."""
-    return await job_flow.get_job(call, analysis_id, ANALYSES, prefer)
+    return await job_flow.get_job(request, analysis_id, ANALYSES)
 
 
 @router.post("/analyses/{analysis_id}/cancel", response_model=responses.AnalysisJob)

@@ -2,11 +2,11 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from postfit_api import job_flow
 from postfit_api.context import Caller, Cursor, FitId, PageSize
-from postfit_api.job_flow import Admission, Prefer, Submitting, submission_responses
+from postfit_api.job_flow import PREFER_HEADER, Admission, Submission, documented_submission
 from postfit_api.json_body.route import JsonRoute
 from postfit_api.requests import FitRequest
 from postfit_api.responses import FitJob, FitPage, json_response, render_job
@@ -18,9 +18,10 @@ from postfit_engine.spec.model import ModelSpec
 router = APIRouter(tags=["Fits"], route_class=JsonRoute)
 
 
-@router.post("/fits", **submission_responses(FitJob))
-async def create_fit(body: FitRequest, submission: Submitting) -> Response:
+@router.post("/fits", **documented_submission(FitJob))
+async def create_fit(body: FitRequest, request: Request) -> Response:
     """Fit a model. With `Prefer: wait=30`, the answer to most requests is the finished fit."""
+    submission = Submission(request)
 
     def admit() -> Admission:
         shape = submission.shape_of(body)
@@ -43,10 +44,10 @@ def list_fits(
     return json_response({"fits": [render_job(job) for job in page], "next_cursor": next_cursor})
 
 
-@router.get("/fits/{fit_id}", response_model=FitJob)
-async def get_fit(fit_id: FitId, call: Caller, prefer: Prefer = None) -> Response:
+@router.get("/fits/{fit_id}", response_model=FitJob, openapi_extra={"parameters": [PREFER_HEADER]})
+async def get_fit(fit_id: FitId, request: Request) -> Response:
     """The fit's status and progress, and its result once it has one."""
-    return await job_flow.get_job(call, fit_id, FITS, prefer)
+    return await job_flow.get_job(request, fit_id, FITS)
 
 
 @router.post("/fits/{fit_id}/cancel", response_model=FitJob)

@@ -86,6 +86,7 @@ def _create_jobs() -> None:
         sa.Column("result", sa.LargeBinary),
     )
     op.create_index("jobs_by_owner", "jobs", ["owner", "kind", "id"])
+    op.create_index("jobs_by_owner_and_status", "jobs", ["owner", "status", "kind", "id"])
     op.create_index("jobs_by_status", "jobs", ["status", "lane", "id"])
     _create_sparse_index("jobs_by_fit", "jobs", ["fit_id"])
     _create_sparse_index("jobs_by_dataset", "jobs", ["dataset_id"])
