@@ -6,7 +6,8 @@ from functools import reduce
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from postfit_api.uploads.cells import MARKS, Typed, clean, settle_ambiguous, type_cells
+from postfit_api.uploads.cells import Typed, clean, settle_ambiguous, type_cells
+from postfit_api.uploads.conversion import Conversion
 from postfit_api.uploads.layout import Layout, Row, classify, find_layout
 from postfit_api.uploads.options import DELIMITERS
 from postfit_api.uploads.records import (
@@ -22,15 +23,7 @@ from postfit_core.problems import Invalid
 from postfit_engine.formula.wording import quoted, suggestion
 
 _TOTAL = r"(?i)^(grand )?(totals?|sum|gesamt|summe):?$"
-_PLAIN_CELLS = {
-    "whole": re.compile(r"-?(0|[1-9][0-9]{0,14})"),
-    "truth": re.compile(r"(?i)true|false"),
-    "date": re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9:]{8})?"),
-}
 _CODE_FOR_MISSING = re.compile(r"-?[0-9]+([.,][0-9]*)?")
-_NUMERALS = re.compile(r"[-+0-9.,eE\n]+")
-# A mark that cannot be separating thousands.
-_PROVES_MARK = re.compile(r"[.,](?![0-9]{3}(?:[.,]|$))|(?:^-?0?|[0-9]{4})[.,]", re.MULTILINE)
 
 
 def read_delimited(content: bytes, upload: Upload, delimiter: str | None = None) -> pa.Table:
@@ -51,10 +44,10 @@ def read_delimited(content: bytes, upload: Upload, delimiter: str | None = None)
             hint = suggestion(name, layout.names, "columns")
             raise Invalid(f"The option text names {quoted(name)}, which is not a column. {hint}")
 
-    kinds, decimal_mark = _plain_kinds(rows, layout, upload)
-    columns = _read_regular(content, delimiter, layout, kinds, decimal_mark, upload)
+    conversion = Conversion(rows, layout, options)
+    columns = _read_regular(content, delimiter, layout, conversion, upload)
     if columns is None:
-        columns = _cleaned(read_carefully(content, delimiter, layout, upload), upload)
+        columns = _cleaned(read_carefully(content, delimiter, layout, conversion, upload), upload)
     columns = _without_repeated_headers(columns, layout.names, upload)
     if options.skip_last is None:
         _check_no_totals(columns)
@@ -62,7 +55,7 @@ def read_delimited(content: bytes, upload: Upload, delimiter: str | None = None)
     typed = [
         type_cells(column, options, keep_text=name in options.text)
         if pa.types.is_string(column.type)
-        else Typed(column, decimal_mark if pa.types.is_floating(column.type) else None)
+        else Typed(column, conversion.decimal_mark if pa.types.is_floating(column.type) else None)
         for name, column in zip(layout.names, columns, strict=True)
     ]
     proven = {column.decimal_mark for column in typed if column.decimal_mark}
@@ -85,29 +78,11 @@ def _check_no_rival_delimiter(rows: list[Row], delimiter: str) -> None:
             )
 
 
-def _plain_kinds(rows: list[Row], layout: Layout, upload: Upload) -> tuple[list[str | None], str]:
-    """The `_kind` of each column that Arrow can convert as it reads, and the decimal mark to use."""
-    options, width = upload.options, len(layout.names)
-    sample = [row for row in rows if row.number > layout.rows_above_data and len(row.cells) == width]
-    kinds = [
-        None
-        if name in options.text or options.date_format
-        else _kind([row.cells[i] for row in sample if i in row.numbers or i in row.words])
-        for i, name in enumerate(layout.names)
-    ]
-    decimal_mark = MARKS[options.decimal] if options.decimal else "," if "," in kinds else "."
-    return [kind if kind in (*_PLAIN_CELLS, decimal_mark) else None for kind in kinds], decimal_mark
-
-
 def _read_regular(
-    content: bytes, delimiter: str, layout: Layout, kinds: list[str | None], decimal_mark: str, upload: Upload
+    content: bytes, delimiter: str, layout: Layout, conversion: Conversion, upload: Upload
 ) -> list[pa.ChunkedArray] | None:
     """The columns by Arrow's reader alone, or None if the file needs a closer look."""
-    inferred = [kind is not None for kind in kinds]
-    table = read_quickly(content, delimiter, layout, inferred, decimal_mark, upload)
-    if table is not None and (doubtful := _turned_fractional(table, kinds)):
-        inferred = [infer and i not in doubtful for i, infer in enumerate(inferred)]
-        table = read_quickly(content, delimiter, layout, inferred, decimal_mark, upload)
+    table = read_quickly(content, delimiter, layout, conversion, upload)
     if table is None:
         return None
     columns = _cleaned(table, upload)
@@ -122,24 +97,6 @@ def _read_regular(
         return None
     note_empty_rows(n_without, upload)
     return [column.filter(has_values) for column in columns]
-
-
-def _turned_fractional(table: pa.Table, kinds: list[str | None]) -> set[int]:
-    """Columns that begin with whole numbers. A later 1.234 may be a thousand, or a long code lose digits."""
-    return {
-        i for i, kind in enumerate(kinds) if kind == "whole" and pa.types.is_floating(table.field(i).type)
-    }
-
-
-def _kind(cells: list[str]) -> str | None:
-    """A key of `_PLAIN_CELLS`, or the decimal mark that these cells prove."""
-    for kind, pattern in _PLAIN_CELLS.items():
-        if cells and all(map(pattern.fullmatch, cells)):
-            return kind
-    if not _NUMERALS.fullmatch(joined := "\n".join(cells)):
-        return None
-    marks = [mark for mark in ".," if mark in joined]
-    return marks[0] if len(marks) == 1 and _PROVES_MARK.search(joined) else None
 
 
 def _cleaned(table: pa.Table, upload: Upload) -> list[pa.ChunkedArray]:

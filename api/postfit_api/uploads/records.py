@@ -7,7 +7,7 @@ what Arrow's cannot: aligned text, rows of uneven length, and quotes that are ne
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from postfit_api.uploads.conversion import Conversion
 from postfit_api.uploads.layout import Body, Layout, classify
 from postfit_api.uploads.options import DELIMITERS
 from postfit_api.uploads.upload import Upload
@@ -26,7 +27,6 @@ _SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 200, 20_000, 12
 _SNIFFED_LINES, _SNIFFED_BYTES = 40, 32_000
 _BLOCK_BYTES = 2**20
 _EXCEL_HINT = re.compile(rb'"?sep=([,;\t|])"?[,;\t|]*[\r\n]')
-_TRUE, _FALSE = ["TRUE", "True", "true"], ["FALSE", "False", "false"]  # Arrow's own include 1 and 0
 _BLANK = b" \t\r\n,;|\x1a"
 
 
@@ -95,46 +95,34 @@ def without_last_lines(content: bytes, count: int) -> bytes:
 
 
 def read_quickly(
-    content: bytes,
-    delimiter: str,
-    layout: Layout,
-    inferred: Sequence[bool],
-    decimal_mark: str,
-    upload: Upload,
+    content: bytes, delimiter: str, layout: Layout, conversion: Conversion, upload: Upload
 ) -> pa.Table | None:
-    """The data rows, with Arrow's own types for the `inferred` columns and text for the rest.
-
-    None if the file is not regular enough for that.
-    """
+    """The data rows, or None if the file is not regular enough for Arrow alone."""
+    width = len(layout.names)
     if delimiter == " " or f'{delimiter} "'.encode() in content[:_BLOCK_BYTES]:
         return None
     if len(content) > upload.limits.dataset_cells:  # or else it cannot hold too many
-        check_size(
-            max(content.count(b"\n"), content.count(b"\r")) - layout.rows_above_data,
-            len(inferred),
-            upload.limits,
-        )
+        n_lines = max(content.count(b"\n"), content.count(b"\r"))
+        check_size(n_lines - layout.rows_above_data, width, upload.limits)
     lines = _Lines(content)
     for _ in islice(csv.reader(lines, delimiter=delimiter), layout.rows_above_data):
         pass
     has_quotes = content.find(b'"', lines.bytes_read) >= 0
+    parsing = pyarrow.csv.ParseOptions(
+        delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=width > 1
+    )
     with suppress(pa.ArrowInvalid):
-        table = _arrow_read(
-            pa.py_buffer(content)[lines.bytes_read :],
-            pyarrow.csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=len(inferred) > 1
-            ),
-            inferred,
-            {"decimal_point": decimal_mark, "null_values": ["", *upload.options.missing]},
-        )
+        table = conversion.read(pa.py_buffer(content)[lines.bytes_read :], parsing)
         # Arrow lets a stray quote swallow the rows after it.
         if not (has_quotes and any(map(_holds_line_breaks, table.columns))):
             return table
     return None
 
 
-def read_carefully(content: bytes, delimiter: str, layout: Layout, upload: Upload) -> pa.Table:
-    """The data rows as text, without the empty ones."""
+def read_carefully(
+    content: bytes, delimiter: str, layout: Layout, conversion: Conversion, upload: Upload
+) -> pa.Table:
+    """The data rows, without the empty ones."""
     width = len(layout.names)
     regular = io.StringIO()
     writer = csv.writer(regular)
@@ -154,8 +142,8 @@ def read_carefully(content: bytes, delimiter: str, layout: Layout, upload: Uploa
     if n_empty:
         note_empty_rows(n_empty, upload)
     try:
-        options = pyarrow.csv.ParseOptions(newlines_in_values=True)
-        return _arrow_read(pa.py_buffer(regular.getvalue().encode()), options, [False] * width, {})
+        parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
+        return conversion.read(pa.py_buffer(regular.getvalue().encode()), parsing)
     except pa.ArrowInvalid as error:
         raise Invalid(f"The file cannot be read as a table: {quoted(str(error))}.") from None
 
@@ -181,25 +169,6 @@ def _to_width(record: list[str], width: int, number: int, delimiter: str, upload
     raise Invalid(
         f"Row {number} of the file has {len(record)} cell(s), and the header has {width} columns: "
         f"{quoted(delimiter.join(record))}. {remedy}"
-    )
-
-
-def _arrow_read(
-    buffer: pa.Buffer,
-    parsing: pyarrow.csv.ParseOptions,
-    inferred: Sequence[bool],
-    converting: Mapping[str, object],
-) -> pa.Table:
-    names = [str(position) for position in range(len(inferred))]
-    as_text = {name: pa.string() for name, infer in zip(names, inferred, strict=True) if not infer}
-    return pyarrow.csv.read_csv(
-        buffer,
-        # Every block makes a chunk of every column, so wide files need larger blocks.
-        pyarrow.csv.ReadOptions(column_names=names, block_size=max(_BLOCK_BYTES, 8192 * len(names))),
-        parsing,
-        pyarrow.csv.ConvertOptions(
-            column_types=as_text, true_values=_TRUE, false_values=_FALSE, **converting
-        ),
     )
 
 
