@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -35,12 +35,15 @@ class Candidate:
 
     @property
     def label(self) -> str:
-        return self.fit_id if self.name is None else f"'{self.name}' ({self.fit_id})"
+        return f"'{self.name or self.model.spec.formula[:80]}'"
 
 
 @quiet_numerics()
 def compare(candidates: Sequence[Candidate], run: Run) -> Comparison:
     """The fits have been through `admission.check_comparison`."""
+    given = {fit.fit_id: fit.name for fit in candidates}
+    if len({fit.label for fit in candidates}) < len(candidates):
+        candidates = [replace(fit, name=f"{fit.name or 'fit'} {fit.fit_id}") for fit in candidates]
     if undefined := [fit.label for fit in candidates if not np.isfinite(fit.elpd_loo).all()]:
         raise ModelError(
             f"Leave-one-out is undefined for some rows of {listed(undefined)}: without such a row, an improper "
@@ -60,7 +63,7 @@ def compare(candidates: Sequence[Candidate], run: Run) -> Comparison:
     models = [
         ComparedModel(
             fit_id=fit.fit_id,
-            name=fit.name,
+            name=given[fit.fit_id],
             formula=fit.model.spec.formula,
             converged=fit.result.converged,
             elpd_diff=float(np.sum(fit.elpd_loo - ranked[0].elpd_loo)),

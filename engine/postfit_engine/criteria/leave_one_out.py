@@ -19,7 +19,7 @@ from postfit_engine.samplers.choice import choose
 from postfit_engine.spec.model import SamplerSpec
 
 _DOUBTFUL, _UNRELIABLE = 0.5, 0.7  # Pareto k: the weights' variance is infinite; PSIS fails
-_LEAST_BUDGET = 3.0
+_LEAST_BUDGET = 2.0
 _REFIT_DRAWS = 500
 _LARGEST_ERROR = 0.3
 
@@ -27,7 +27,7 @@ _LARGEST_ERROR = 0.3
 def repair(sampler: Sampler, sample: Sample, pointwise: Pointwise, run: Run) -> tuple[int, Bools]:
     """Correct `pointwise` in place. Returns how many rows were repaired, and which are still unreliable."""
     elpd, k = pointwise.elpd_loo, pointwise.pareto_k
-    budget = max(_LEAST_BUDGET, 0.8 * sampler.work, 2e-8 * len(k) * sample.size)
+    budget = max(_LEAST_BUDGET, 0.4 * sampler.work, 2e-8 * len(k) * sample.size)
     touched = np.zeros(len(k), dtype=np.bool_)
     # k is itself noisy, so a log-likelihood that varies widely is cause enough.
     doubtful = _worst_first(k, (k > _DOUBTFUL) | ((k > 0) & (pointwise.variance > 1)))
@@ -46,7 +46,8 @@ def repair(sampler: Sampler, sample: Sample, pointwise: Pointwise, run: Run) -> 
         doubtful = _worst_first(k, k > _UNRELIABLE)
     remaining = _worst_first(k, k > _UNRELIABLE)
     refit_work = 5e-3 + sampler.work * min(1.0, 0.2 + 4 * _REFIT_DRAWS / sample.size)
-    remaining = remaining[: int(budget / refit_work)]
+    if len(remaining) * refit_work > 2 * sampler.work:  # long refits pay only if they leave no row in doubt
+        remaining = remaining[: int(_LEAST_BUDGET / refit_work)]
     for position, row in enumerate(remaining.tolist()):
         part = run.between(0.5 + position / (2 * len(remaining)), 0.5 + (position + 1) / (2 * len(remaining)))
         if np.isfinite(refitted := _by_refit(sampler, sample, row, part)):

@@ -62,7 +62,7 @@ def report(
     verdict: Verdict, method: str, sample: Sample, shared: list[Estimate], draws: Floats, log_lik: Floats
 ) -> Diagnostics:
     _, chains, length = draws.shape
-    correlations = autocorrelation(draws[: len(shared)], _LAGS).tolist()
+    correlations = np.nan_to_num(autocorrelation(draws[: len(shared)], _LAGS), nan=1).tolist()
     return Diagnostics(
         converged=verdict.converged,
         verdict=verdict.words,
@@ -87,5 +87,5 @@ def report(
             )
             for row, lags in zip(shared, correlations, strict=True)
         ],
-        log_likelihood=log_lik.reshape(chains, length)[:, :: -(-length // 1000)].tolist(),
+        log_likelihood=np.nan_to_num(log_lik).reshape(chains, length)[:, :: -(-length // 1000)].tolist(),
     )

@@ -1,7 +1,7 @@
 """exp, log and their relatives, written so that a loop over them compiles to SIMD.
 
 Numba calls the C library once a value, which is several times slower, and these functions are nearly
-all of the time of a likelihood. They agree with the C library to about 1e-14.
+all of the time of a likelihood. They agree with the C library to about 1e-13.
 """
 
 import math
@@ -42,9 +42,12 @@ def exp(x: float) -> float:
     power = np.rint(x * (1 / LOG_2))
     r = x - power * LOG_2
     r2 = r * r
-    even = 1 + r2 * (1 / 2 + r2 * (1 / 24 + r2 * (1 / 720 + r2 * (1 / 40320 + r2 * (1 / 3628800)))))
-    odd = 1 + r2 * (1 / 6 + r2 * (1 / 120 + r2 * (1 / 5040 + r2 * (1 / 362880 + r2 * (1 / 39916800)))))
-    result: float = (even + r * odd) * _float_of(_bits_of(power + (_TWO_TO_52 + 1023)) << 52)
+    r4 = r2 * r2
+    # Taylor's series, grouped so that few operations wait for one another.
+    low = (1 + r) + r2 * (1 / 2 + r * (1 / 6))
+    middle = (1 / 24 + r * (1 / 120)) + r2 * (1 / 720 + r * (1 / 5040))
+    high = (1 / 40320 + r * (1 / 362880)) + r2 * (1 / 3628800 + r * (1 / 39916800))
+    result: float = (low + r4 * (middle + r4 * high)) * _float_of(_bits_of(power + (_TWO_TO_52 + 1023)) << 52)
     return result
 
 
@@ -53,9 +56,9 @@ def _twice_atanh(f: float) -> float:
     """log((1 + f) / (1 − f)), for |f| up to 0.172."""
     s = f * f
     s2 = s * s
-    even = 2 + s2 * (2 / 5 + s2 * (2 / 9 + s2 * (2 / 13 + s2 * (2 / 17))))
-    odd = 2 / 3 + s2 * (2 / 7 + s2 * (2 / 11 + s2 * (2 / 15)))
-    return f * (even + s * odd)
+    low = (2 + s * (2 / 3)) + s2 * (2 / 5 + s * (2 / 7))
+    high = (2 / 9 + s * (2 / 11)) + s2 * (2 / 13 + s * (2 / 15))
+    return f * (low + s2 * s2 * high)
 
 
 @scalar

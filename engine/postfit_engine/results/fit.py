@@ -72,7 +72,7 @@ class ParameterDiagnostics(Result):
     ess_bulk: Number = Field(description="Effective sample size for the centre.")
     ess_tail: Number = Field(description="Effective sample size for the tails.")
     mcse_mean: Number = Field(description="Monte Carlo standard error of the mean.")
-    autocorrelation: list[Number] = Field(description="At lags 0, 1, 2, …, averaged over chains.")
+    autocorrelation: list[float] = Field(description="At lags 0, 1, 2, …, averaged over chains.")
 
 
 class Diagnostics(Result):
@@ -89,6 +89,6 @@ class Diagnostics(Result):
     acceptance_rate: Number = Field(description="Null for a sampler that rejects nothing.")
     divergences: int = Field(description="Divergent NUTS trajectories after warm-up.")
     parameters: list[ParameterDiagnostics] = Field(description="All but the per-group values.")
-    log_likelihood: list[list[Number]] = Field(
+    log_likelihood: list[list[float]] = Field(
         description="The log-likelihood along each chain, at up to 1,000 evenly spaced draws."
     )

@@ -14,7 +14,7 @@ family the correction is zero: x is integrated out, and z is simply drawn.
     setup       fills them from a model
     system      the surrogate posterior, by `sparse` or (many more columns than rows) `wide` algebra
     target      the density above
-    hyper, nuts, local_scales, variances      one update each
+    hyper, nuts, local_scales, sweeps, variances      one update each
     covariance, coordinates      θ as covariance matrices
     chain       an iteration made of those updates
     tuning      fits the surrogate and the proposals

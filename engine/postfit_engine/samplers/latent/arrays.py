@@ -89,6 +89,7 @@ class State(NamedTuple):
     delta: Floats  # the linear predictor less `base`
     slopes: Floats
     gradient: Floats  # of the correction, in z
+    spare: Floats  # scratch for the sweeps
 
 
 class Chain(NamedTuple):

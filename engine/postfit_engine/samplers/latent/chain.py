@@ -4,7 +4,7 @@ import numpy as np
 
 from postfit_engine.numerics.dense import copy
 from postfit_engine.numerics.jit import kernel
-from postfit_engine.samplers.latent import hyper, local_scales, nuts, system, variances
+from postfit_engine.samplers.latent import hyper, local_scales, nuts, sweeps, system, variances
 from postfit_engine.samplers.latent.arrays import Chain, Tally, Trace, Tuning, Variances
 from postfit_engine.samplers.latent.target import evaluate, update_gradient
 
@@ -27,8 +27,8 @@ def advance(
         if len(by_group.counts):
             variances.update(chain, by_group, rng)
         if len(state.local):
-            for _ in range(tuning.sweeps):
-                local_scales.sweep(chain, rng)
+            if tuning.sweeps:
+                sweeps.run(chain, tuning.sweeps, rng)
             local_scales.given_coefficients(chain, rng)
         moved = iteration == first or len(by_group.counts) > 0 or len(state.local) > 0
         if moved:

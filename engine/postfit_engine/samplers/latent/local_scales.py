@@ -4,15 +4,13 @@ import math
 
 import numpy as np
 
-from postfit_engine.numerics.dense import add_scaled
 from postfit_engine.numerics.hyperprior import log_density
-from postfit_engine.numerics.jit import compiled
+from postfit_engine.numerics.jit import compiled, inlined
 from postfit_engine.samplers.latent import system
 from postfit_engine.samplers.latent.arrays import Chain
 from postfit_engine.samplers.latent.system import LASSO
-from postfit_engine.samplers.latent.target import correction_at_delta
 
-_SMALLEST, _LARGEST = 1e-60, 1e60
+SMALLEST, LARGEST = 1e-60, 1e60
 
 
 @compiled
@@ -34,7 +32,7 @@ def given_coefficients(chain: Chain, rng: np.random.Generator) -> None:
             slab = prior.slab_precision / shrinkage
             if rng.random() ** 2 * (1 + slab * local[j]) > 1 + slab * drawn:
                 continue
-        if _SMALLEST < drawn < _LARGEST:
+        if SMALLEST < drawn < LARGEST:
             local[j] = drawn
 
 
@@ -46,7 +44,7 @@ def _reciprocal_inverse_gaussian(size: float, rng: np.random.Generator) -> float
     return root if rng.random() * (root + size) <= root else size * size / root
 
 
-@compiled
+@inlined
 def _lambda_without_local_scales(chain: Chain, rng: np.random.Generator) -> None:
     """λ given the coefficients alone, which mixes far better than λ given ψ."""
     prior, theta, count = chain.prior, chain.state.theta, len(chain.state.local)
@@ -61,43 +59,3 @@ def _lambda_without_local_scales(chain: Chain, rng: np.random.Generator) -> None
         proposed = log_density(prior.densities[k], t) + count * t - total * math.exp(t)
         if prior.bounds[k, 0] < t < prior.bounds[k, 1] and proposed + rng.standard_exponential() > value:
             theta[k], value = t, proposed
-
-
-@compiled
-def sweep(chain: Chain, rng: np.random.Generator) -> None:
-    """Move each ψ with its own coefficient integrated out, then draw that coefficient.
-
-    This carries a coefficient between "shrunk to nothing" and "free" in one step, which takes dozens
-    when each is drawn given the other. The surrogate proposes, and the correction accepts.
-    """
-    prior, surrogate, state = chain.prior, chain.surrogate, chain.state
-    local, delta = state.local, state.delta
-    scale, shrinkage = system.scale_of(surrogate, state.theta), system.shrinkage_of(prior, state.theta)
-    system.times_design(chain.table, state.x, delta)
-    inner = 0.0 if surrogate.exact else correction_at_delta(chain)
-    for j in range(len(local)):
-        column, slot = prior.unpenalised + j, len(state.x) - len(local) + j
-        values, curvature, pull = chain.table.xt[column], scale * surrogate.column_weight[column], 0.0
-        for i in range(len(delta)):
-            pull += values[i] * (surrogate.slope[i] - surrogate.weight[i] * delta[i])
-        pull = scale * pull + curvature * state.x[slot]
-        psi, value, precision = local[j], -math.inf, 0.0
-        for turn in range(4):
-            tried = psi * math.exp(10 * rng.random() * (2 * rng.random() - 1)) if turn else psi
-            own = prior.diagonal[column] * (shrinkage / tried + prior.slab_precision)
-            total = own + curvature
-            # The prior of log ψ, and the marginal likelihood given the other coefficients.
-            if prior.shrinkage == LASSO:
-                proposed = (math.log(tried * tried * own / total) - tried + pull * pull / total) / 2
-            else:
-                proposed = (math.log(tried / (1 + tried) ** 2 * own / total) + pull * pull / total) / 2
-            if not turn or (_SMALLEST < tried < _LARGEST and proposed + rng.standard_exponential() > value):
-                psi, value, precision = tried, proposed, total
-        change = (pull + math.sqrt(precision) * rng.standard_normal()) / precision - state.x[slot]
-        add_scaled(delta, change, values)
-        moved = 0.0 if surrogate.exact else correction_at_delta(chain)
-        if surrogate.exact or moved + rng.standard_exponential() > inner:
-            local[j], inner = psi, moved
-            state.x[slot] += change
-        else:
-            add_scaled(delta, -change, values)

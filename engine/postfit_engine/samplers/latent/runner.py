@@ -5,6 +5,7 @@ from copy import deepcopy
 
 import numpy as np
 
+from postfit_engine.model.shrinkage import Shrinkage
 from postfit_engine.run import Run
 from postfit_engine.samplers.latent import nuts
 from postfit_engine.samplers.latent.arrays import Chain, Tally, Trace, Tuning
@@ -53,13 +54,17 @@ class Runner:
 def initial_tuning(layout: Layout, chain: Chain) -> Tuning:
     costs, state = layout.costs, chain.state
     d = len(state.theta)
-    # Cheap updates are repeated until they cost about what a factorisation does.
     others = costs.solve if layout.exact else 4 * costs.gradient
-    conditioned = len(state.local) or len(state.ratios)
-    every = 1 if conditioned or costs.factorise < 1e-3 else int(np.clip(costs.factorise / (3 * others), 1, 3))
-    sweeps = (
-        int(min(8, (costs.factorise + others) / costs.sweep + (not layout.exact))) if len(state.local) else 0
-    )
+    # Cheap updates are repeated until they cost about what the dear ones do.
+    sweeps = 0
+    if len(state.local):
+        lasso = layout.model.prior.shrinkage == Shrinkage.LASSO
+        sweeps = min(
+            4 if lasso else 32, int((1 if lasso else 3) * (costs.factorise + others) / costs.sweep + 0.6)
+        )
+    every = 1
+    if costs.factorise > 1e-3 and not len(state.ratios):
+        every = 3 if sweeps > 8 else 1 if sweeps else int(np.clip(costs.factorise / (3 * others), 1, 3))
     return Tuning(
         centres=np.zeros((2, d)),
         roots=np.zeros((2, d, d)),

@@ -99,7 +99,7 @@ class LatentSampler(Sampler):
 
     def integrators(self) -> list[Integrator]:
         if self.layout.exact:
-            return [self._integrated_exactly]
+            return [partial(self._integrated_exactly, draws) for draws in (200, 2000)]
         if self.model.data.error_covariance is not None:
             return []
         by_group: list[Integrator] = (
@@ -107,10 +107,12 @@ class LatentSampler(Sampler):
         )
         return [*by_group, partial(lines.along_influence, self._pilot)]
 
-    def _integrated_exactly(self, sample: Sample, rows: Ints, budget: float, run: Run) -> Integrated:
+    def _integrated_exactly(
+        self, wanted: int, sample: Sample, rows: Ints, budget: float, run: Run
+    ) -> Integrated:
         each_row, each_state = 5e-8 + 3e-10 * self.layout.tail**2 + 2e-9 * self.layout.p, self._revisit_work()
         # Few draws suffice, as these values vary little; spend on more only while it stays cheap.
-        count = int(np.clip(0.1 * self.work / (each_state + each_row * len(rows)), 2 * _FEWEST_STATES, 4000))
+        count = int(np.clip(0.05 * self.work / (each_state + each_row * len(rows)), wanted, 4000))
         count = max(_FEWEST_STATES, min(count, int(budget / (each_state + each_row * len(rows)))))
         affordable = int(max(budget / count - each_state, each_state) / each_row)
         states, rows = self.layout.states(sample, count, with_latent=False), rows[:affordable]

@@ -117,7 +117,7 @@ class Layout:
         if self.pattern.wide:
             factorise, solve = factorise + 1e-9 * n * p * (2 + n / 40), solve + 5e-10 * n * p
         rows = 2 * pass_work(self.model) + 4e-10 * n * p + 2e-9 * self.table.z_values.size
-        sweep = p * (2e-7 + n * (4e-10 if self.exact else 6e-9))
+        sweep = p * (8e-8 + 7e-10 * n) + (not self.exact) * (5 + min(p / 8, p * p / n)) * 6e-9 * n
         return Costs(factorise, solve, 1e-6 + rows + 2 * solve, sweep, rows * (3 + p / 10))
 
     def new_surrogate(self) -> Surrogate:
@@ -160,6 +160,7 @@ class Layout:
             delta=np.zeros(n),
             slopes=np.zeros(n),
             gradient=np.zeros(size),
+            spare=np.zeros((3, max(n, self.p) * model.prior.has_local_scales)),
         )
         return Chain(self.table, self.prior, self.pattern, surrogate, factor, state)
 
