@@ -19,15 +19,14 @@ Host = Annotated[
 Port = Annotated[
     int | None, typer.Option(help="0 takes any free port.", show_default="POSTFIT_PORT, or 8000")
 ]
-Parent = Annotated[int | None, typer.Option(hidden=True, help="Stop when this parent process is gone.")]
 
 
 @app.command()
-def serve(host: Host = None, port: Port = None, parent: Parent = None) -> None:
+def serve(host: Host = None, port: Port = None) -> None:
     """Run the whole service on this machine: API, worker and SQLite."""
     from postfit.service.serve import run_service
 
-    run_service(parent, host=host, port=port)
+    run_service(host=host, port=port)
 
 
 app.command()(fit)

@@ -5,15 +5,49 @@ import socket
 import sys
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from postfit_api.app import create_app
 from postfit_api.context import Service
+from postfit_api.errors import problem_response
+from postfit_core.problems import Problem
+
+_MOST_HEADER_BYTES = 2**20
+
+
+class _Protocol(HttpToolsProtocol):
+    """uvicorn's own keeps headers of any length, before any key is checked, and refuses in plain text."""
+
+    _bytes_since_body = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._bytes_since_body += len(data)
+        super().data_received(data)
+        if self._bytes_since_body > _MOST_HEADER_BYTES:
+            self.send_400_response("")
+
+    def on_body(self, body: bytes) -> None:
+        self._bytes_since_body = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._bytes_since_body = 0
+        super().on_message_complete()
+
+    def send_400_response(self, msg: str) -> None:
+        detail = "The request is not valid HTTP, or has a URL past 64 KB or headers past 1 MB."
+        answer = problem_response(Problem.titled("Bad request", 400, detail), {"Connection": "close"})
+        headers = b"".join(b"%s: %s\r\n" % header for header in answer.raw_headers)
+        if not self.transport.is_closing():
+            self.transport.write(b"HTTP/1.1 400 Bad Request\r\n%s\r\n%s" % (headers, answer.body))
+            self.transport.close()
 
 
 class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         config = uvicorn.Config(
             create_app(service),
+            http=_Protocol,
             ws="none",
             log_config=None,
             access_log=False,

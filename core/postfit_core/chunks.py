@@ -51,6 +51,7 @@ class ChunkTable:
             )
             .order_by(table.c.start.desc())
             .limit(BATCH_CHUNKS)
+            .execution_options(binary_results=True)
         )
 
     def write(self, connection: sa.Connection, batch: Batch) -> None:

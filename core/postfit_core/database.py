@@ -130,6 +130,8 @@ def _sqlite_engine(url: sa.URL, synchronous: str) -> sa.Engine:
 
 
 def _postgres_engine(url: sa.URL, lease_seconds: float) -> sa.Engine:
+    from psycopg.pq import Format  # Slow to import, and SQLite has no need of it.
+
     arguments = {
         "connect_timeout": 3,
         "tcp_user_timeout": 10_000,
@@ -137,7 +139,15 @@ def _postgres_engine(url: sa.URL, lease_seconds: float) -> sa.Engine:
         # Without the last, a worker paused inside a transaction would keep its job's row locked.
         "options": f"-c lock_timeout=20s -c idle_in_transaction_session_timeout={lease_seconds:.0f}s",
     }
-    return _engine(url, connect_args=arguments, pool_pre_ping=True)
+    engine = _engine(url, connect_args=arguments, pool_pre_ping=True)
+
+    @sa.event.listens_for(engine, "before_cursor_execute", named=True)
+    def choose_format(cursor: Any, context: Any, **_: Any) -> None:
+        # By default bytes come back as hexadecimal text, which is twice the size and slow to decode.
+        if context.execution_options.get("binary_results"):
+            cursor.format = Format.BINARY
+
+    return engine
 
 
 def _for_caller(error: BaseException | None) -> ServiceError:

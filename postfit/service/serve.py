@@ -19,7 +19,6 @@ from postfit_api.routes.operations import check_ready
 from postfit_api.server import Server
 from postfit_api.waiting import Waiters
 from postfit_core.brokers.pipes import PipeBroker
-from postfit_core.lifetime import end_with_parent
 from postfit_core.presence import new_worker_name
 from postfit_core.problems import ServiceError
 
@@ -31,9 +30,7 @@ _RESTART_SECONDS = 2
 _STOP_SECONDS = 10
 
 
-def run_service(parent_pid: int | None, **options: Any) -> None:
-    if parent_pid is not None:
-        end_with_parent(parent_pid, signal.SIGTERM)
+def run_service(**options: Any) -> None:
     settings = load_settings(**options)
     listener, db, broker = listen(settings), open_database(settings), PipeBroker()
     url = url_of(listener)
@@ -56,14 +53,15 @@ class _EmbeddedWorker:
     def _start(self) -> None:
         arguments = [self.name, os.getpid(), *self._descriptors]
         self._started = time.monotonic()
+        # Ctrl-C reaches the whole process group. The worker inherits this mask, and leaves it to us.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         self._process = subprocess.Popen(
             # -P keeps the user's files in the current directory from shadowing modules.
             [sys.executable, "-P", "-m", "postfit.service.worker", *map(str, arguments)],
             pass_fds=self._descriptors,
             stdin=subprocess.DEVNULL,
-            # Ctrl-C reaches the whole process group. This process answers it, and stops the worker.
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN),
         )
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
     def restart_if_dead(self) -> None:
         if self._process.poll() is not None and time.monotonic() - self._started > _RESTART_SECONDS:

@@ -45,6 +45,13 @@ def test_a_declared_length_is_refused_before_the_body_is_sent(limited):
         assert connection.recv(4096).startswith(b"HTTP/1.1 413")
 
 
+def test_endless_headers_are_cut_off(limited):
+    with socket.create_connection(("127.0.0.1", limited.port), timeout=30) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nCookie: " + b"a" * MEGABYTE)
+        answer = connection.recv(4096)
+    assert answer.startswith(b"HTTP/1.1 400") and b"application/problem+json" in answer
+
+
 @pytest.mark.parametrize(("path", "media_type"), [("/fits", "application/json"), ("/datasets", "text/csv")])
 def test_a_streamed_body_is_cut_off(limited, path, media_type):
     stream = itertools.repeat(b"1,2\n" * (MEGABYTE // 4), 400)

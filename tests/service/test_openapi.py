@@ -34,21 +34,20 @@ def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(key
     body = example(api.get("/openapi.json").json(), "FitRequest")
     first, second = (succeeded(api, "/fits", body) for _ in range(2))
     comparison = succeeded(api, "/comparisons", {"fits": [first["id"], second["id"]]})
-    # Real ids, or nearly every generated request would end at a 404.
+    # Real ids, or nearly every generated request would end at a 404. Hence no DELETE either.
     (tmp_path / "schemathesis.toml").write_text(f"""
-        [[operations]]
-        include-method = ["GET", "POST"]
-        [operations.parameters]
+        [parameters]
         fit_id = "{first["id"]}"
         analysis_id = "{comparison["id"]}"
         dataset_id = "{first["request"]["dataset_id"]}"
     """)
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    phases = "examples,fuzzing,coverage" if keyed.db.is_sqlite else "examples,fuzzing"
     command = [
         *(BIN / "schemathesis", "run", f"{keyed.url}/openapi.json", "--checks", checks),
         *("--header", f"Authorization: {api.headers['authorization']}", "--header", "Prefer: wait=1"),
-        *("--phases", "examples,fuzzing", "--max-examples", "15", "--seed", "1", "--request-timeout", "30"),
-        *("--generation-database", "none", "--suppress-health-check", "all"),
+        *("--phases", phases, "--max-examples", "15", "--seed", "1", "--request-timeout", "30"),
+        *("--generation-database", "none", "--suppress-health-check", "all", "--exclude-method", "DELETE"),
     ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr
