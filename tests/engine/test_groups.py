@@ -42,7 +42,7 @@ def test_group_means_match_quadrature_without_thinning(rng, groups, size, group_
     )
     left_out = stats.norm.logpdf(pull / diagonal, 0, diagonal**-0.5)
     assert criteria.elpd_loo == pytest.approx(
-        np.sum(-special.logsumexp(-left_out, 0, weights[:, None])), abs=0.35
+        np.sum(-special.logsumexp(special.log_softmax(log_joint)[:, None] - left_out, 0)), abs=0.35
     )
     evidence = special.logsumexp(log_joint) + 2 * np.log(step)
     assert abs(criteria.log_evidence - evidence) < 4.5 * criteria.log_evidence_error

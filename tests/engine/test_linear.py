@@ -124,7 +124,8 @@ def test_a_normal_prior_by_name_leaves_the_rest_weak(rng):
     data["y"] = 1000 + x @ [1, 1] + rng.normal(size=40)
     fitted = fit_of(data, "y ~ .", priors=prior("normal", mean={"x1": 3}, sd={"x1": 1e-4}))
     assert row_of(fitted, "x1")["mean"] == pytest.approx(3, abs=1e-4)
-    assert row_of(fitted, "Intercept")["mean"] == pytest.approx(1000, abs=1)
+    rest = sm.OLS(data["y"] - 3 * x[:, 1], sm.add_constant(x[:, 0])).fit()
+    assert row_of(fitted, "Intercept")["mean"] == pytest.approx(rest.params[0], abs=0.1 * rest.bse[0])
     assert fitted.result.priors["coefficients"]["sd"]["x0"] == pytest.approx(
         2.5 * data["y"].std() / x[:, 0].std()
     )

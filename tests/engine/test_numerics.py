@@ -137,7 +137,7 @@ def test_a_family_has_scipys_density_and_matching_slope_information_and_draws(rn
     slopes = np.empty(n)
     assert evaluate(eta, slopes) + family.constant(rows).sum() == pytest.approx(log_density.sum(), rel=1e-11)
     direction = rng.normal(size=n)
-    difference = (evaluate(eta + 1e-5 * direction) - evaluate(eta - 1e-5 * direction)) / 2e-5
+    difference = (evaluate(eta + 1e-4 * direction) - evaluate(eta - 1e-4 * direction)) / 2e-4
     assert difference == pytest.approx(slopes @ direction, rel=1e-5)
     assert abs(rows.y.mean() - truth.mean()) < 4.5 * truth.std() / n**0.5
     squares = slopes**2 / (weight if family.discrete else 1)

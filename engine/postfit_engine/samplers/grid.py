@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from postfit_engine.arrays import Floats, Ints
+from postfit_engine.arrays import Bools, Floats, Ints
 from postfit_engine.errors import ModelError
 from postfit_engine.run import Run
 
@@ -44,6 +44,16 @@ class Grid:
         )
         jitter = self.step[:, None] * (rng.random((len(self.step), size)) - 0.5)
         return self.centres.take(cell, axis=1) + jitter, self.log_density[cell]
+
+    def on_rim(self) -> Bools:
+        """Cells with a neighbour missing."""
+        if not len(self.cells):
+            return np.zeros(1, dtype=np.bool_)
+        places = self.cells - self.cells.min(axis=1, keepdims=True) + 1
+        kept = np.zeros(tuple(places.max(axis=1) + 2), dtype=np.bool_)
+        kept[*places] = True
+        steps = [sign * step[:, None] for step in np.eye(len(places), dtype=np.int64) for sign in (1, -1)]
+        return ~np.all([kept[*(places + step)] for step in steps], axis=0)
 
     def thinned(self, depth: float) -> "Grid":
         """The coarsest sub-grid that still integrates well, down to `depth` e-folds below the peak."""

@@ -73,11 +73,10 @@ class LinearSampler(Sampler):
     @cached_property
     def nodes(self) -> tuple[Floats, Floats, Floats]:
         """For integrals over the posterior: points, log weights, and 1 for those on the rim."""
-        depth = NEGLIGIBLE
-        if len((nodes := self.grid.thinned(depth)).log_density) * len(self.model.data.rows) > _DEEP_FOR_CELLS:
-            nodes = self.grid.thinned(depth := 0.6 * NEGLIGIBLE)
-        rim = nodes.log_density < nodes.log_density.max() - 0.7 * depth
-        return nodes.centres, np.log(nodes.probabilities), 1.0 * rim
+        nodes = self.grid.thinned(NEGLIGIBLE)
+        if len(nodes.log_density) * len(self.model.data.rows) > _DEEP_FOR_CELLS:
+            nodes = self.grid.thinned(0.6 * NEGLIGIBLE)
+        return nodes.centres, np.log(nodes.probabilities), 1.0 * nodes.on_rim()
 
     def row_moments(self, rows: slice) -> Iterator[tuple[slice, Floats, Floats]]:
         """In blocks of scored rows × nodes: the mean and the variance of each row's linear predictor."""

@@ -1,6 +1,6 @@
 """A model and how to sample it."""
 
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
@@ -9,9 +9,10 @@ from postfit_engine.spec.base import Real, Seed, Spec
 from postfit_engine.spec.priors import Priors
 
 Method = Literal["auto", "laplace", "gamerman", "nuts"]
-FamilyName = Annotated[
-    str, Field(pattern=f"^({'|'.join(FAMILY_MODULES)})$", json_schema_extra={"enum": [*FAMILY_MODULES]})
-]
+if TYPE_CHECKING:
+    FamilyName = str
+else:
+    FamilyName = Literal[*FAMILY_MODULES]
 
 
 class SamplerSpec(Spec):
