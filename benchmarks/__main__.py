@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="by default, all")
     parser.add_argument("--only", nargs="+", default=[], metavar="NAME", help="parts of a section, as above")
     parser.add_argument("--postfit-only", action="store_true", help="leave out the peers")
-    parser.add_argument("--patience", type=float, default=60, metavar="SECONDS", help="most for a peer's run")
+    parser.add_argument("--patience", type=float, metavar="SECONDS", help="most for a peer's run")
     parser.add_argument("--write", action="store_true", help=f"put the tables into docs/{PAGE.name}")
     arguments = parser.parse_args()
 

@@ -12,7 +12,7 @@ from benchmarks.machine import note
 class Options:
     only: Sequence[str]
     postfit_only: bool
-    patience: float
+    patience: float | None
 
     def wants(self, name: str) -> bool:
         return not self.only or name in self.only

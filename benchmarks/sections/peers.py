@@ -10,6 +10,7 @@ from benchmarks.tables import Options, Table, duration, number, times, verdict
 from benchmarks.workloads import HEADLINE, Workload
 
 NAMES = [workload.name for workload in HEADLINE]
+PATIENCE_SECONDS = 120
 TIME_TARGET, MEAN_TARGET = 10, 30
 
 
@@ -25,7 +26,7 @@ def run(options: Options) -> list[Table]:
     outcomes = []
     for workload, postfit, converged in _time_postfit([w for w in HEADLINE if options.wants(w.name)]):
         note(workload.title)
-        peers = [] if options.postfit_only else race(workload, options.patience)
+        peers = [] if options.postfit_only else race(workload, options.patience or PATIENCE_SECONDS)
         outcomes.append(Outcome(workload, postfit, converged, peers))
     return [_answers(outcomes), _ess_rates(outcomes), _every_tool(outcomes)]
 

@@ -20,7 +20,8 @@ from benchmarks.tables import Options, Table, duration, megabytes, times, verdic
 from benchmarks.workloads import CHAINS, DRAWS, HEADLINE, LARGE, Workload
 
 GIGABYTE = 1e9
-JOB_SECONDS = 150  # far past every target
+JOB_SECONDS = 120  # past every target
+PATIENCE_SECONDS = 30
 MILLION = 1_000_000
 Row = tuple[str, str, str, str, str]  # the measure, Postfit, what it is set against, the target, the verdict
 Measure = Callable[[Service, Options], Iterator[Row]]
@@ -123,7 +124,7 @@ def draws(service: Service, _: Options) -> Iterator[Row]:
 def _large_model(workload: Workload) -> Measure:
     def measure(service: Service, options: Options) -> Iterator[Row]:
         fit, peak = _fit_watched(service, workload.request | {"dataset_id": service.store(workload.table)})
-        peers = [] if options.postfit_only else race(workload, options.patience)
+        peers = [] if options.postfit_only else race(workload, options.patience or PATIENCE_SECONDS)
         against = "; ".join(f"{peer.tool}, one core: {answer_text(peer)}" for peer in peers)
         yield workload.title, duration(fit.seconds), against, "converges", verdict(fit.result["converged"])
         yield _under(workload.title, peak, 3 * GIGABYTE)
