@@ -18,7 +18,8 @@ from postfit_api.requests import HasData
 from postfit_api.responses import json_response, render_job
 from postfit_core import jobs
 from postfit_core.datasets import NewDataset, Shape, get_shape
-from postfit_core.job_states import UNFINISHED, Kind, Lane
+from postfit_core.job_states import UNFINISHED, Kind
+from postfit_core.lanes import choose_lane
 from postfit_core.problems import Invalid, Unavailable
 from postfit_core.settings import Settings
 from postfit_core.tables import new_id
@@ -101,7 +102,7 @@ class Submission:
             id=new_id(),
             owner=call.owner,
             kind=kind,
-            lane=Lane.QUICK if admission.cost < settings.quick_seconds else Lane.MAIN,
+            lane=choose_lane(call.db, admission.cost, settings.quick_seconds),
             request=pydantic_core.to_json(body.model_copy(update=filled_in)),
             request_id=call.request_id,
             lifetime=_lifetime(kind, settings),

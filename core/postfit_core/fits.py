@@ -19,7 +19,7 @@ from typing import Literal
 import numpy as np
 import orjson
 import pyarrow as pa
-from cachetools import LRUCache, cached
+from cachetools import TTLCache, cached
 from pydantic import BaseModel
 
 from postfit_core import jobs
@@ -132,7 +132,7 @@ def open_fit(db: Database, owner: str, fit_id: str) -> StoredFit:
 
 
 # A finished fit never changes. The bound is on the JSON, which grows about tenfold when parsed.
-@cached(LRUCache(2 * MEGABYTE, getsizeof=lambda entry: entry[1]), lock=threading.Lock())
+@cached(TTLCache(2 * MEGABYTE, ttl=60, getsizeof=lambda entry: entry[1]), lock=threading.Lock())
 def _load_manifest(db: Database, fit_id: str) -> tuple[Manifest, int]:
     with db.connect() as connection:
         content = bytes(JOB_CHUNKS.read(connection, fit_id, "manifest"))

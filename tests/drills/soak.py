@@ -8,10 +8,11 @@ import itertools
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from harness.calls import SMALL_FIT, fit, lasso_fit, simulate, start, succeeded
@@ -20,8 +21,9 @@ from harness.deployments import DEPLOYMENTS
 MEGABYTE = 2**20
 CLIENTS = 2
 READINGS = 10
+SAMPLES = 30
 # Between the first half's peak, by which the caches are full, and the second half's.
-MOST_GROWTH = 0.1
+MOST_GROWTH = 0.05
 
 
 def one_round(http, number):
@@ -45,12 +47,23 @@ def one_round(http, number):
 
 
 def megabytes(processes):
-    """Proportional set size, which counts pages that forks share only once."""
+    """Resident memory without mapped files, whose share would vary with what else the machine runs."""
     total = 0
     for process in processes:
         with suppress(psutil.NoSuchProcess):
-            total += process.memory_full_info().pss
+            memory = process.memory_info()
+            total += memory.rss - memory.shared
     return total / MEGABYTE
+
+
+def median_sizes(service, seconds):
+    """Of the API and of all other processes, which rise and fall with the jobs of the moment."""
+    api, samples = psutil.Process(service.api.popen.pid), []
+    for _ in range(SAMPLES):
+        time.sleep(seconds / SAMPLES)
+        workers = {process for worker in service.workers for process in worker.family()} - {api}
+        samples.append((megabytes([api]), megabytes(workers)))
+    return np.median(samples, axis=0)
 
 
 def soak(service, seconds):
@@ -61,19 +74,15 @@ def soak(service, seconds):
             one_round(http, number := next(numbers))
             rounds.append(number)
 
-    print("seconds    jobs  API MB  workers MB  API files")
+    print("seconds    jobs  API MB  workers MB")
     totals = []
     with ThreadPoolExecutor(CLIENTS) as pool:
         clients = [pool.submit(work, service.client()) for _ in range(CLIENTS)]
         for _ in range(READINGS):
-            wait(clients, seconds / READINGS)
-            api = psutil.Process(service.api.popen.pid)
-            workers = {process for worker in service.workers for process in worker.family()} - {api}
-            sizes = megabytes([api]), megabytes(workers)
-            totals.append(sum(sizes))
-            elapsed = time.monotonic() - started
+            api, workers = median_sizes(service, seconds / READINGS)
+            totals.append(api + workers)
             print(
-                f"{elapsed:7.0f} {9 * len(rounds):7} {sizes[0]:7.0f} {sizes[1]:11.0f} {api.num_fds():10}",
+                f"{time.monotonic() - started:7.0f} {9 * len(rounds):7} {api:7.0f} {workers:11.0f}",
                 flush=True,
             )
         for client in clients:

@@ -109,6 +109,13 @@ def test_small_jobs_run_while_every_main_slot_is_busy_and_200_requests_wait(serv
     assert {response.json()["status"] for response in asyncio.run(hold_and_work())} == {"cancelled"}
 
 
+def test_a_middling_job_goes_round_a_main_lane_that_long_jobs_hold(service, http):
+    assert service.logged("job started", job_id=fit(http, **LONGER_FIT)["id"], lane="main")
+    start(http)
+    time.sleep(1.1)
+    assert service.logged("job started", job_id=fit(http, **LONGER_FIT)["id"], lane="quick")
+
+
 def test_a_job_that_keeps_killing_its_worker_fails_and_the_others_go_on(service, http):
     path = start(http)
     innocent = accepted(http.post("/fits", json=LONGER_FIT))

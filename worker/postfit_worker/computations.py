@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 import orjson
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from postfit_core.chunks import Bytes
 from postfit_core.database import Database
@@ -31,8 +31,8 @@ from postfit_engine.spec.model import ModelSpec
 S = TypeVar("S", bound=Spec)
 
 # Callers tend to ask one fit many small questions, and a finished fit never changes.
-_posteriors: LRUCache[str, Posterior] = LRUCache(
-    128 * MEGABYTE, getsizeof=lambda posterior: max(posterior.draws.nbytes, MEGABYTE)
+_posteriors: TTLCache[str, Posterior] = TTLCache(
+    128 * MEGABYTE, ttl=60, getsizeof=lambda posterior: max(posterior.draws.nbytes, MEGABYTE)
 )
 
 

@@ -75,7 +75,8 @@ def run_lane(worker: Worker, lane: Lane, pulse: ctypes.c_double) -> None:
 
 
 def _own_slot(worker: Worker, lane: Lane) -> Slot:
-    index: int = current_process().index  # A replacement gets the index of the process that it replaces.
+    # A replacement gets the index of the process that it replaces.
+    index: int = current_process().index  # type: ignore[attr-defined]
     return worker.slots[lane][index]
 
 
