@@ -26,8 +26,8 @@ from postfit_worker.attempt import run_next_job
 from postfit_worker.warm_up import warm_up_pool_process
 from postfit_worker.worker import Slot, Worker
 
-# Long jobs yield the cores to quick ones and to the API.
-_MAIN_LANE_NICENESS = 10
+# Long jobs yield the cores to quick ones and to the API. More would let other programs starve them.
+_MAIN_LANE_NICENESS = 5
 # A process that has once grown this large is replaced, which gives the memory back.
 _RECYCLE_BYTES = 1024 * MEGABYTE
 # A new pool process warms up and connects to the database, on a machine that may be busy.
