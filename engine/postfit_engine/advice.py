@@ -46,8 +46,8 @@ def _aliased(model: Model) -> Iterator[str]:
     data = model.data
     if len(data.rows) > len(data.design.columns) and len(aliased := data.reduction.aliased):
         yield (
-            f"{listed([data.design.columns[j] for j in aliased])} can be made from earlier columns, so only the "
-            "prior tells their coefficients apart. Predictions are unaffected; to read coefficients, drop them."
+            f"{listed([data.design.columns[j] for j in aliased])} can be made from earlier columns, so only "
+            "the prior tells their coefficients apart. Predictions are sound; to read effects, drop them."
         )
 
 
@@ -78,8 +78,8 @@ def _prior_conflict(model: Model, sample: Sample) -> Iterator[str]:
             fighting.append(hyper.name)
     if fighting:
         yield (
-            f"The prior fights the data over {listed(fighting)}: the data point to values that it all but rules "
-            "out, and the posterior is a compromise. Check the prior's units, or widen it."
+            f"The prior fights the data over {listed(fighting)}: the data point to values that it all but "
+            "rules out, and the posterior is a compromise. Check the prior's units, or widen it."
         )
 
 
@@ -134,8 +134,8 @@ def _influential(model: Model, assessment: Assessment) -> Iterator[str]:
     if dominant.any():
         robust = " If they are real outliers, use the student_t family." if family.normal else ""
         yield (
-            f"Row(s) {_row_numbers(model, dominant)} dominate the fit: without them it would be quite different. "
-            f"Check them for errors, and compare with a fit that leaves them out.{robust}"
+            f"Row(s) {_row_numbers(model, dominant)} dominate the fit: without them it would be quite "
+            f"different. Check them for errors, and compare with a fit that leaves them out.{robust}"
         )
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from postfit_engine.advice import advise
+from postfit_engine.arrays import Floats, Ints
 from postfit_engine.criteria.assess import Assessment, assess
 from postfit_engine.design.build import learn_design
 from postfit_engine.design.recipe import Recipe
@@ -92,7 +93,7 @@ def _response(model: Model) -> Response:
     )
 
 
-def _column(values: np.ndarray) -> pa.Array:
+def _column(values: Floats | Ints) -> pa.Array:
     return pa.array(values, mask=~np.isfinite(values))
 
 

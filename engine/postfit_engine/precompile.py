@@ -14,12 +14,13 @@ from postfit_engine.run import Run
 from postfit_engine.spec.analyses import CheckSpec, CrossValidationSpec, PredictionSpec
 from postfit_engine.spec.model import ModelSpec
 
-# Between them these reach every kernel. Groups of one row are what brings out the leave-one-out repairs.
+# Between them these reach every kernel. Levels of one row are what brings out the leave-one-out repairs.
 _MODELS: list[dict[str, object]] = [
     {"formula": "y ~ x + level"},
     {"formula": "y ~ x", "family": "poisson"},
     {"formula": "y ~ 1 + (x | row)"},
     {"formula": "y ~ 1 + (1 | row)", "family": "poisson"},
+    {"formula": "y ~ factor(row)", "family": "poisson"},
 ]
 
 

@@ -79,5 +79,5 @@ def _check_in_range(model: Model, sample: Sample) -> None:
             raise ModelError(
                 f"{hyper.name} runs to a value too extreme to compute with. Either the model reproduces the "
                 "response almost exactly, or a prior is on a very different scale from the data. Drop the "
-                "term that determines the response, or change the prior."
+                "term that determines the response, centre a group slope's predictor, or change the prior."
             )

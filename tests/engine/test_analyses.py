@@ -77,7 +77,7 @@ def test_predictions_are_the_t_intervals_with_weights_and_offsets_from_the_new_r
             (lower + 100, upper + 100), abs=0.02 * (upper - lower)
         )
         assert (found.mean[1], found.metrics) == (None, None)
-    with pytest.raises(ModelError, match="'w'|`w`"):
+    with pytest.raises(ModelError, match=r"'w'|`w`"):
         predicted(fitted, {"x0": [1.0], "o": [0.0]})
 
 
@@ -180,7 +180,7 @@ def test_folds_spread_a_rare_level_or_say_why_they_cannot(rng):
     assert all(
         [fold.n_test for fold in validated(fitted, data, folds=2, seed=s).folds] == [20, 20] for s in range(8)
     )
-    with pytest.raises(ModelError, match="'rare' of kind.*one group of 'site'"):
+    with pytest.raises(ModelError, match=r"'rare' of kind.*one group of 'site'"):
         validated(fitted, data, group_by="site")
 
 

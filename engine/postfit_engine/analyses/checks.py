@@ -40,7 +40,7 @@ class _DataSets:
         centred = self.values - self.values.mean(axis=1, keepdims=True)
         squares = centred * centred
         pairs = (centred, centred), (squares, centred), (squares, squares)
-        return np.array([np.einsum("sn,sn->s", *pair) for pair in pairs]) / centred.shape[1]
+        return np.array([np.einsum("sn,sn->s", *pair) / centred.shape[1] for pair in pairs])
 
     @property
     def sd(self) -> Floats:

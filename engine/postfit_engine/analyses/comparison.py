@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import optimize, special
 
-from postfit_engine.arrays import Floats
+from postfit_engine.arrays import Bools, Floats
 from postfit_engine.criteria.assess import evidence_of, standard_error_of_sum
 from postfit_engine.errors import ModelError, listed
 from postfit_engine.fitted import FittedModel
@@ -46,8 +46,8 @@ def compare(candidates: Sequence[Candidate], run: Run) -> Comparison:
         candidates = [replace(fit, name=f"{fit.name or 'fit'} {fit.fit_id}") for fit in candidates]
     if undefined := [fit.label for fit in candidates if not np.isfinite(fit.elpd_loo).all()]:
         raise ModelError(
-            f"Leave-one-out is undefined for some rows of {listed(undefined)}: without such a row, an improper "
-            "prior leaves a coefficient undetermined. Refit with a proper prior, such as weak."
+            f"Leave-one-out is undefined for some rows of {listed(undefined)}: without such a row, an "
+            "improper prior leaves a coefficient undetermined. Refit with a proper prior, such as weak."
         )
     ranked = sorted(candidates, key=lambda fit: -fit.elpd_loo.sum())
     evidences = _evidences(ranked, run)
@@ -78,7 +78,8 @@ def compare(candidates: Sequence[Candidate], run: Run) -> Comparison:
         for k, fit in enumerate(ranked)
     ]
     close = [fit.label for fit, row in zip(ranked[1:], models[1:], strict=True) if _could_be_chance(row)]
-    lead = f"{ranked[0].label} predicts best, by {-(models[1].elpd_diff or 0):.1f} ± {models[1].elpd_diff_se or 0:.1f} elpd"
+    margin = f"{abs(models[1].elpd_diff or 0):.1f} ± {models[1].elpd_diff_se or 0:.1f}"
+    lead = f"{ranked[0].label} predicts best, by {margin} elpd"
     verdict = (
         f"{lead}, but its lead over {listed(close)} could be chance." if close else f"{lead}: a clear lead."
     )
@@ -124,7 +125,7 @@ def _evidences(fits: Sequence[Candidate], run: Run) -> list[Evidence]:
     return evidences
 
 
-def _warnings(fits: Sequence[Candidate], usable: np.ndarray) -> Iterator[Notice]:
+def _warnings(fits: Sequence[Candidate], usable: Bools) -> Iterator[Notice]:
     if labels := [fit.label for fit in fits if not fit.result.converged]:
         yield Notice(
             code="not_converged", detail=f"{listed(labels)} did not converge, so its figures may be off."
@@ -136,7 +137,7 @@ def _warnings(fits: Sequence[Candidate], usable: np.ndarray) -> Iterator[Notice]
         yield Notice(code="loo_unreliable", detail=detail)
     if labels := [fit.label for fit, has in zip(fits, usable, strict=True) if not has]:
         detail = (
-            f"{listed(labels)} has no Bayes factor, and the probabilities leave it out: its prior is improper (a g "
-            "prior compares only with other g priors), or its evidence could not be estimated precisely."
+            f"{listed(labels)} has no Bayes factor, and the probabilities leave it out: its prior is "
+            "improper (a g prior compares only with other g priors), or its evidence is too hard to estimate."
         )
         yield Notice(code="no_bayes_factor", detail=detail)

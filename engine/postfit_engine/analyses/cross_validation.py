@@ -1,18 +1,17 @@
 """Cross-validation. Each fold is a whole fit, which learns its transforms and priors from its own rows."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 from scipy import linalg
-from scipy.special import logsumexp
 
 from postfit_engine.analyses.folds import assign_folds
 from postfit_engine.analyses.predictive import Predicted, Predictive
 from postfit_engine.arrays import Floats, Ints
 from postfit_engine.criteria.assess import standard_error_of_sum
+from postfit_engine.criteria.pointwise import log_mean_likelihood
 from postfit_engine.design.build import apply_recipe, complete_rows, grouping_of
 from postfit_engine.errors import ModelError, listed
 from postfit_engine.fitted import FittedModel, Posterior
@@ -48,7 +47,11 @@ def cross_validate(
             )
         )
     # Rows of a held-out group share one unknown effect, so the groups are the independent units.
-    units = elpd if spec.group_by is None else np.bincount(grouping_of(used, spec.group_by).index, elpd)
+    units = (
+        elpd
+        if spec.group_by is None
+        else np.bincount(grouping_of(used, spec.group_by).index, elpd).astype(float)
+    )
     warnings = []
     if failed := [fold.fold for fold in folds if not fold.converged]:
         detail = f"The fit of fold(s) {listed(failed)} did not converge, so the scores may be off."
@@ -93,7 +96,7 @@ def _score_fold(
             errors[block.rows] = predictive.rows.observed.y[block.rows] - predictive.expected(block).mean(
                 axis=1
             )
-            elpd[block.rows] = logsumexp(predictive.log_lik(block), axis=1) - math.log(predictive.size)
+            elpd[block.rows] = log_mean_likelihood(predictive.log_lik(block))
 
     predictive.scan(score, run.between(0.8, 1))
     return errors, elpd, sampled.verdict.converged
@@ -112,7 +115,8 @@ def _given_training_errors(
 
     def shift_from(blocks: Iterator[Predicted]) -> Floats:
         y = both.rows.observed.y
-        return np.sum([gain[:, block.rows] @ (y[block.rows, None] - block.eta) for block in blocks], axis=0)
+        parts = (gain[:, block.rows] @ (y[block.rows, None] - block.eta) for block in blocks)
+        return sum(parts, np.zeros((len(test), both.size)))
 
     design = replace(apply_recipe(recipe, table.take(test), run.limits), weights=1 / variance, known_sd=None)
     return Predictive(posterior, design), np.sum(both.scan(shift_from, Run()), axis=0)

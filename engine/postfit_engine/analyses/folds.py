@@ -25,7 +25,8 @@ def assign_folds(
         given = grouping_of(table, spec.fold_column)
         if not 2 <= len(given.levels) <= _MOST_FOLDS:
             raise ModelError(
-                f"fold_column '{spec.fold_column}' has {len(given.levels)} value(s), but must have 2 to {_MOST_FOLDS}."
+                f"fold_column '{spec.fold_column}' has {len(given.levels)} value(s), "
+                f"but must have 2 to {_MOST_FOLDS}."
             )
         _refuse(_stranded(factors, given.index), table, positions, f"one fold of '{spec.fold_column}'")
         return given.levels, given.index

@@ -18,7 +18,10 @@ from postfit_engine.fitted import Posterior
 from postfit_engine.results.analyses import PredictionMetrics, Predictions
 from postfit_engine.results.base import Notice
 from postfit_engine.run import Run, quiet_numerics
+from postfit_engine.samplers.base import evenly_spaced
 from postfit_engine.spec.analyses import PredictionSpec
+
+_CELLS, _FEWEST_DRAWS = 200_000_000, 1000  # very many rows are predicted from some of the draws
 
 
 @quiet_numerics()
@@ -28,7 +31,8 @@ def predict(posterior: Posterior, table: pa.Table, spec: PredictionSpec, run: Ru
         # A new row is independent of the fitted ones, with their average variance.
         given = np.ones(len(design.rows)) if design.weights is None else design.weights
         design = replace(design, weights=given / np.mean([row[i] for i, row in enumerate(correlation)]))
-    predictive = Predictive(posterior, design)
+    size, most = posterior.draws[0].size, max(_FEWEST_DRAWS, _CELLS // max(len(design.rows), 1))
+    predictive = Predictive(posterior, design, evenly_spaced(size, most) if most < size else None)
     family, observed = predictive.family, predictive.rows.observed
     scored = ~np.isnan(observed.y)
     if scored.any():
@@ -46,7 +50,7 @@ def predict(posterior: Posterior, table: pa.Table, spec: PredictionSpec, run: Ru
                 values = block.eta if spec.type == "link" else expected
                 asked[:, block.rows] = values.mean(axis=1), _sd(values), *quantiles(values, tails)
             if response.size:
-                values = predictive.responses(block)
+                values = predictive.marginal_responses(block)
                 # The noise has mean zero, so leaving it out of the mean only removes simulation error.
                 ends = quantiles(values, tails, outward=family.discrete)
                 response[:, block.rows] = expected.mean(axis=1), _sd(values), *ends

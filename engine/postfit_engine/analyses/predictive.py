@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
+from scipy.special import ndtri
 
 from postfit_engine.arrays import Floats, Ints
 from postfit_engine.design.matrices import Design, GroupTerm
 from postfit_engine.families.base import family_named
 from postfit_engine.families.kernels import Extras, Observed, log_lik_of_block
 from postfit_engine.fitted import Posterior
-from postfit_engine.model.rows import Rows
+from postfit_engine.model.rows import Effects, Rows
 from postfit_engine.model.sd_priors import correlation_names, sd_names
 from postfit_engine.run import Run
 
@@ -41,9 +43,8 @@ class Predictive:
         self.size, p = self._draws.shape[1], len(design.columns)
         self._shared = model.names[: model.blocks[0].start] if model.blocks else model.names
         # Copy only the effects that these rows use: one new row must not cost as much as all the groups.
-        z = self.rows.z
-        used, columns = np.unique(z.indices, return_inverse=True)
-        self.rows = replace(self.rows, z=type(z)((z.data, columns, z.indptr), shape=(z.shape[0], len(used))))
+        used, columns = np.unique(self.rows.z.columns, return_inverse=True)
+        self.rows = replace(self.rows, z=Effects(columns, self.rows.z.values, len(used)))
         self._latent = self._draws[np.concatenate([np.arange(p), len(self._shared) + used])]
         extras = [self._named(name) for name in model.extras]
         self._a, self.b = extras + [np.ones(self.size)] * (2 - len(extras))
@@ -104,9 +105,23 @@ class Predictive:
         mean, rng = self.family.link.to_mean(block.eta), self.rng(block.rows.start)
         return self.family.draw(rng, mean, self.rows.as_columns(block.rows), block.a, self.b)
 
+    def marginal_responses(self, block: Predicted) -> Floats:
+        """Right for each row alone. Normal noise is shared by all rows, which is several times quicker."""
+        if not self.family.normal:
+            return self.responses(block)
+        values: Floats = block.a * self._noise * self.rows.observed.weight[block.rows, None] ** -0.5
+        values += block.eta
+        return values
+
+    @cached_property
+    def _noise(self) -> Floats:
+        """Evenly spaced quantiles in a random order, so that the rows share next to no simulation error."""
+        return self.rng().permutation(ndtri((np.arange(self.size) + 0.5) / self.size))
+
     def log_lik(self, block: Predicted) -> Floats:
         observed = Observed(*(values[block.rows] for values in self.rows.observed))
         extras = Extras(block.a, np.log(block.a), self.b, np.arange(len(block.eta)) * (len(block.a) > 1))
         out = np.empty_like(block.eta)
         log_lik_of_block(self.family.link.loops.across_draws, observed, 0, block.eta, extras, out)
-        return np.nan_to_num(out, nan=-np.inf, neginf=-np.inf) + self.family.constant(observed)[:, None]
+        out += self.family.constant(observed)[:, None]
+        return out

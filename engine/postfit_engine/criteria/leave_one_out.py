@@ -30,7 +30,9 @@ def repair(sampler: Sampler, sample: Sample, pointwise: Pointwise, run: Run) -> 
     budget = max(_LEAST_BUDGET, 0.4 * sampler.work, 2e-8 * len(k) * sample.size)
     touched = np.zeros(len(k), dtype=np.bool_)
     # k is itself noisy, so a log-likelihood that varies widely is cause enough.
-    doubtful = _worst_first(k, (k > _DOUBTFUL) | ((k > 0) & (pointwise.variance > 1)))
+    suspect = (k > _DOUBTFUL) | ((k > 0) & (pointwise.variance > 1))
+    # Where that is common, as with one row a group, the rows that passed were only lucky.
+    doubtful = _worst_first(k, ~np.isnan(k) if suspect.mean() > 0.25 else suspect)
     for integrate in sampler.integrators():
         for rows, log_lik in (
             integrate(sample, doubtful, budget, run.between(0, 0.5)) if len(doubtful) else ()

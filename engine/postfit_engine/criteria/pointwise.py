@@ -18,7 +18,7 @@ from postfit_engine.run import Run
 
 @dataclass(frozen=True)
 class Pointwise:
-    """One entry a row. `pareto_k` is NaN where the weights are too even to have a tail, or were not needed."""
+    """One entry a row. `pareto_k` is NaN where the weights are too even to have a tail, or are not used."""
 
     mean: Floats
     variance: Floats
@@ -57,6 +57,12 @@ def describe(log_lik: Floats, total: Floats, out: Floats, smooth: bool = True) -
     out[:, 4] = np.nan
     if smooth and uneven.any():
         out[uneven, 3], out[uneven, 4] = pareto_smoothed(log_lik[uneven])
+
+
+def log_mean_likelihood(log_lik: Floats) -> Floats:
+    table = np.empty((len(log_lik), 5))
+    _describe(log_lik, np.zeros(log_lik.shape[1]), table)
+    return table[:, 2]
 
 
 @kernel

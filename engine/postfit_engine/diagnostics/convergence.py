@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import ndtri
 
-from postfit_engine.arrays import Floats, Ints
+from postfit_engine.arrays import Floats, Ints, plain
 from postfit_engine.numerics.dense import dot
 from postfit_engine.numerics.jit import compiled, kernel
 
@@ -22,7 +22,7 @@ def convergence(draws: Floats) -> Floats:
     half = length // 2
     if length % 2:
         draws = np.delete(draws, half, axis=2)
-    flat = np.require(draws.reshape(count, -1), np.float64, "CW")
+    flat = plain(draws.reshape(count, -1))
     out = np.empty((count, 4))
     work = np.empty((3, flat.shape[1])), np.empty(flat.shape[1], np.int64), np.empty(2 * chains)
     _convergence(flat, np.argsort(flat, axis=1), _normal_scores(flat.shape[1]), *work, out)
@@ -32,7 +32,7 @@ def convergence(draws: Floats) -> Floats:
 def autocorrelation(draws: Floats, lags: int) -> Floats:
     """Parameters × (lags + 1), averaged over the chains."""
     out = np.zeros((len(draws), min(lags + 1, draws.shape[2])))
-    _autocorrelation(np.require(draws, np.float64, "CW"), np.empty(draws.shape[2]), out)
+    _autocorrelation(plain(draws), np.empty(draws.shape[2]), out)
     return out
 
 

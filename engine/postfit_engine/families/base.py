@@ -95,7 +95,8 @@ class Family(ABC):
 
 
 def not_a_count(y: Floats) -> Bools:
-    return (y < 0) | (y != np.floor(y)) | (y > 2.0**53)
+    outside: Bools = (y < 0) | (y != np.floor(y)) | (y > 2.0**53)
+    return outside
 
 
 def shape_parameter(unit: float = 1.0) -> Hyper:

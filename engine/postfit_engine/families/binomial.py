@@ -27,7 +27,7 @@ def _logit_slope(p: Point) -> float:
 
 
 def _logit_information(eta: Floats, _a: Value, _b: Value) -> Floats:
-    e = np.exp(-np.abs(eta))
+    e: Floats = np.exp(-np.abs(eta))
     return e / (1 + e) ** 2
 
 

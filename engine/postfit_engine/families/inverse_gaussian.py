@@ -38,7 +38,8 @@ class InverseGaussian(Family):
         return [shape_parameter(unit=float(rows.y.mean()))]
 
     def constant(self, rows: Observed) -> Floats:
-        return 0.5 * (np.log(rows.weight) - LOG_2PI - 3 * np.log(rows.y))
+        constant: Floats = 0.5 * (np.log(rows.weight) - LOG_2PI - 3 * np.log(rows.y))
+        return constant
 
     def variance(self, mean: Floats, rows: Observed, a: Value, b: Value) -> Floats:
         return mean**3 / (a * rows.weight)

@@ -156,7 +156,8 @@ def _per_coefficient(
     if isinstance(given, dict):
         if unknown := [name for name in given if name not in names]:
             raise ModelError(
-                f"priors.coefficients.{field} names {listed(unknown)}, but the coefficients are {listed(names, 30)}."
+                f"priors.coefficients.{field} names {listed(unknown)}, "
+                f"but the coefficients are {listed(names, 30)}."
             )
         return np.array([given.get(name, math.nan) for name in names])
     if isinstance(given, list) and len(given) != len(names):

@@ -27,7 +27,10 @@ def _options(spec: ModelSpec, family: Family, outline: Outline, n_rows: int) -> 
         yield f"trials and cbind() are for the binomial family, not {family.name}. Set family to binomial."
     if outline.text_response and not family.has_trials:
         response = spec.formula.partition("~")[0].strip()
-        yield f"The response '{response}' is text, but the {family.name} family needs numbers. Two levels suit binomial."
+        yield (
+            f"The response '{response}' is text, but the {family.name} family needs numbers. "
+            "For a response with two levels, set family to binomial."
+        )
     for first, second in (
         ("known_sd", "weights"),
         ("known_sd", "variance_by"),
@@ -37,7 +40,7 @@ def _options(spec: ModelSpec, family: Family, outline: Outline, n_rows: int) -> 
             yield f"{first} and {second} both set the residual variances. Use one of them."
     matrix = spec.error_correlation
     if matrix is not None and (len(matrix) != n_rows or any(len(row) != n_rows for row in matrix)):
-        yield f"error_correlation must be {n_rows} × {n_rows}: one row and one column for each row of the data."
+        yield f"error_correlation must be {n_rows} × {n_rows}: a row and a column for each row of data."
 
 
 def _priors(spec: ModelSpec, family: Family, outline: Outline) -> Iterator[str]:
@@ -59,7 +62,7 @@ def _priors(spec: ModelSpec, family: Family, outline: Outline) -> Iterator[str]:
     if given.group_variances is not None and spec.variance_by is None:
         yield "priors.group_variances needs variance_by."
     if isinstance(given.coefficients, priors.GPrior) and spec.variance_by is not None:
-        yield "The g prior is scaled by one sigma, and variance_by has one for each group. Use unit_information."
+        yield "The g prior is scaled by one sigma, but variance_by has one a group. Use unit_information."
     if not outline.n_terms and not isinstance(given.coefficients, priors.Weak):
         yield f"The formula has no coefficients for the {given.coefficients.type} prior."
 
@@ -73,4 +76,4 @@ def _method(spec: ModelSpec, family: Family, outline: Outline) -> Iterator[str]:
             yield f"sampler.method {method} cannot fit group terms. Use auto or nuts."
         scaled_by_sigma = isinstance(chosen, priors.GPrior) and family.has_sigma and spec.known_sd is None
         if scaled_by_sigma or isinstance(chosen, priors.Penalty | priors.Horseshoe):
-            yield f"sampler.method {method} needs a fixed normal prior, which {chosen.type} is not. Use auto or nuts."
+            yield f"sampler.method {method} cannot fit the {chosen.type} prior. Use auto or nuts."

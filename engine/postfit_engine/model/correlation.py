@@ -1,12 +1,12 @@
 """Gaussian errors with a known correlation, turned into two sets of independent-looking rows."""
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from postfit_engine.arrays import Floats, Ints
 from postfit_engine.errors import ModelError
 from postfit_engine.families.kernels import Observed
-from postfit_engine.model.rows import Rows
+from postfit_engine.model.rows import Effects, Rows
 
 
 def cholesky_of(matrix: Floats, field: str) -> Floats:
@@ -17,7 +17,7 @@ def cholesky_of(matrix: Floats, field: str) -> Floats:
         i, j = unequal[0] + 1
         raise ModelError(f"{field} must be symmetric, but entries ({i}, {j}) and ({j}, {i}) differ.")
     try:
-        return np.linalg.cholesky(matrix)
+        return np.asarray(np.linalg.cholesky(matrix), np.float64)
     except np.linalg.LinAlgError:
         raise ModelError(f"{field} is not positive definite, so it cannot be a covariance matrix.") from None
 
@@ -46,5 +46,7 @@ def given_the_others(rows: Rows, covariance: Floats) -> Rows:
 
 def _mixed(rows: Rows, mixing: Floats, weight: Floats) -> Rows:
     observed = Observed(mixing @ rows.observed.y, rows.observed.size, weight)
-    z = sparse.csr_array(mixing @ rows.z)
+    dense = np.zeros((len(rows), rows.z.size))
+    np.put_along_axis(dense, rows.z.columns, rows.z.values, axis=1)
+    z = Effects(np.tile(np.arange(rows.z.size), (len(rows), 1)), mixing @ dense, rows.z.size)
     return Rows(observed, mixing @ rows.offset, mixing @ rows.x, z, rows.variance_group)

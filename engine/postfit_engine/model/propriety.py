@@ -22,7 +22,7 @@ def _check_residual(data: Data, has_levels: bool) -> None:
     if density.power < 0:
         return
     rank = data.reduction.least_squares[2]
-    if not density.proper and rank + (data.rows.z.shape[1] if has_levels else 0) >= n:
+    if not density.proper and rank + (data.rows.z.size if has_levels else 0) >= n:
         raise ModelError(
             f"The jeffreys prior on the residual {_IMPROPER} when there are as many coefficients and group "
             f"effects as rows ({n}). Use exponential, half_normal, half_cauchy or inverse_gamma."

@@ -6,12 +6,11 @@ each group term and each of its columns, one effect a level.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from scipy import sparse
 
-from postfit_engine.arrays import Floats, Ints
+from postfit_engine.arrays import Floats, Ints, plain
 from postfit_engine.design.matrices import Design
 from postfit_engine.families.kernels import Observed
 from postfit_engine.numerics.dense import add_scaled
@@ -24,18 +23,21 @@ _BLOCK_CELLS = 1 << 17  # rows × draws that stay in cache
 _TASK_CELLS = 1 << 24  # rows × draws between two reports of progress
 
 
+class Effects(NamedTuple):
+    """The matrix Z. Each row has one entry for each column of each group term."""
+
+    columns: Ints  # rows × entries
+    values: Floats
+    size: int  # effects in all
+
+
 @dataclass(frozen=True)
 class Rows:
     observed: Observed
     offset: Floats
     x: Floats
-    z: sparse.csr_array
+    z: Effects
     variance_group: Ints  # all zero without `variance_by`
-
-    def __post_init__(self) -> None:
-        # SciPy picks the width of its indices by size, and kernels are compiled for one.
-        self.z.indptr = self.z.indptr.astype(np.int64, copy=False)
-        self.z.indices = self.z.indices.astype(np.int64, copy=False)
 
     @classmethod
     def of(cls, design: Design, x: Floats) -> "Rows":
@@ -47,10 +49,10 @@ class Rows:
         y = np.full(n, np.nan) if design.y is None else design.y
         size = np.ones(n) if design.trials is None else design.trials
         return cls(
-            Observed(_own(y), _own(size), _own(weight)),
-            np.zeros(n) if design.offset is None else _own(design.offset),
+            Observed(plain(y), plain(size), plain(weight)),
+            np.zeros(n) if design.offset is None else plain(design.offset),
             x,
-            _effects_matrix(design),
+            _effects(design),
             np.zeros(n, np.int64) if design.variance_by is None else np.array(design.variance_by.index),
         )
 
@@ -59,7 +61,8 @@ class Rows:
 
     def take(self, index: Ints) -> "Rows":
         observed = Observed(*(values[index] for values in self.observed))
-        return Rows(observed, self.offset[index], self.x[index], self.z[index], self.variance_group[index])
+        z = Effects(self.z.columns[index], self.z.values[index], self.z.size)
+        return Rows(observed, self.offset[index], self.x[index], z, self.variance_group[index])
 
     def as_columns(self, block: slice) -> Observed:
         """Shaped to broadcast against rows × draws."""
@@ -69,13 +72,10 @@ class Rows:
         """The linear predictor, rows × draws, from `latent`, parameters × draws."""
         block = block or slice(0, len(self))
         p = self.x.shape[1]
-        eta: Floats = np.matmul(self.x[block], latent[:p], out=out)
-        starts = self.z.indptr[block.start : block.stop + 1]
-        _add_effects(eta, self.offset[block], starts, self.z.indices, self.z.data, latent[p:])
+        # NumPy's matrix product is slow for a single column.
+        eta: Floats = (np.multiply if p == 1 else np.matmul)(self.x[block], latent[:p], out=out)
+        _add_effects(eta, self.offset[block], self.z.columns[block], self.z.values[block], latent[p:])
         return eta
-
-    def eta_of(self, index: Ints, latent: Floats) -> Floats:
-        return np.vstack([self.eta(latent, slice(i, i + 1)) for i in index.tolist()])
 
     def scan(
         self, latent: Floats, work: Callable[[Iterator[tuple[slice, Floats]]], Outcome], run: Run
@@ -96,12 +96,7 @@ class Rows:
         return run.map(lambda part: work(blocks(part)), parts)
 
 
-def _own(values: Floats) -> Floats:
-    """Kernels are compiled for one kind of array, and Arrow's are read-only."""
-    return np.require(values, np.float64, "CW")
-
-
-def _effects_matrix(design: Design) -> sparse.csr_array:
+def _effects(design: Design) -> Effects:
     n, width = len(design.rows), sum(len(term.columns) for term in design.groups)
     columns, values = np.zeros((n, width), np.int64), np.zeros((n, width))
     slot = first = 0
@@ -111,15 +106,15 @@ def _effects_matrix(design: Design) -> sparse.csr_array:
             columns[:, slot] = first + np.minimum(index, levels - 1)
             values[:, slot] = np.where(index < levels, column, 0)
             slot, first = slot + 1, first + levels
-    return sparse.csr_array((values.ravel(), columns.ravel(), np.arange(n + 1) * width), shape=(n, first))
+    return Effects(columns, values, first)
 
 
 @kernel
-def _add_effects(eta: Floats, offset: Floats, starts: Ints, columns: Ints, values: Floats, u: Floats) -> None:
+def _add_effects(eta: Floats, offset: Floats, columns: Ints, values: Floats, u: Floats) -> None:
     for i in range(len(eta)):
         row = eta[i]
         if offset[i] != 0:
             for s in range(len(row)):
                 row[s] += offset[i]
-        for k in range(starts[i], starts[i + 1]):
-            add_scaled(row, values[k], u[columns[k]])
+        for k in range(columns.shape[1]):
+            add_scaled(row, values[i, k], u[columns[i, k]])

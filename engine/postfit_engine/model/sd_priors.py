@@ -74,7 +74,7 @@ def group_prior(term: GroupTerm, prior: SdPrior | None, sd_y: float) -> GroupPri
         start = math.log(typical / 2)
         sds.append(Hyper(name, sd_density(chosen), start, below=30, above=14, described=chosen.model_dump()))
     correlations = [
-        Hyper(name, symmetric_beta((q - depth) / 2), start=0, below=10, above=10)
+        Hyper(name, symmetric_beta((q - depth) / 2), start=0, below=10, above=10, variance_power=0)
         for name, depth in zip(correlation_names(term), np.tril_indices(q, -1)[1], strict=True)
     ]
     return GroupPrior(term, tuple(sds), tuple(correlations))

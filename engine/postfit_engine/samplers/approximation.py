@@ -66,8 +66,8 @@ def normal_approximation(model: Model, run: Run) -> tuple[Floats, Floats]:
 
 def no_valid_start(model: Model) -> ModelError:
     return ModelError(
-        f"No coefficients were found that give every row a valid mean under the {model.data.family.link.name} "
-        "link. Check the offset's scale, keep the intercept, or use another link."
+        f"No coefficients were found that give every row a valid mean under the "
+        f"{model.data.family.link.name} link. Check the offset's scale, keep the intercept, or use another link."
     )
 
 

@@ -30,10 +30,10 @@ class Sample:
 
     @property
     def size(self) -> int:
-        return self.latent.shape[1]
+        return int(self.latent.shape[1])
 
 
-# Yields (rows, rows × draws) of log p(y_i | other rows, whatever was not integrated out), at some of the draws.
+# Yields (rows, rows × draws) of log p(y_i | other rows, what was not integrated out), at some of the draws.
 Integrated = Iterator[tuple[Ints, Floats]]
 # Takes a sample, rows with the worst first, and a budget of work, and goes as far as that allows.
 Integrator = Callable[[Sample, Ints, float, Run], Integrated]
@@ -81,4 +81,4 @@ def evenly_spaced(size: int, count: int) -> Ints:
 def pass_work(model: Model) -> float:
     """The work of the likelihood of all rows at one draw."""
     rows = model.data.rows
-    return 1e-9 * (len(rows) * (3 + 0.05 * rows.x.shape[1]) + 0.5 * rows.z.nnz)
+    return 1e-9 * (3 * len(rows) + 0.05 * rows.x.size + 0.5 * rows.z.values.size)

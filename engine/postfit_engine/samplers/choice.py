@@ -1,5 +1,7 @@
 """Which sampler suits a model."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from postfit_engine.model.model import Model
@@ -14,7 +16,11 @@ from postfit_engine.spec.model import SamplerSpec
 
 _LEAST_EFFICIENCY = 0.4  # of the Laplace proposal; below this NUTS gives more for the same work
 _MOST_LAPLACE_COLUMNS = 1000
-_REQUESTED = {"laplace": LaplaceSampler, "gamerman": GamermanSampler, "nuts": LatentSampler}
+_REQUESTED: dict[str, Callable[[Model, SamplerSpec, np.random.Generator, Run], Sampler]] = {
+    "laplace": LaplaceSampler,
+    "gamerman": GamermanSampler,
+    "nuts": LatentSampler,
+}
 
 
 def choose(model: Model, spec: SamplerSpec, rng: np.random.Generator, run: Run) -> Sampler:

@@ -52,7 +52,9 @@ class GamermanSampler(Sampler):
             return None
         away = beta - self.model.prior.mean
         pull = self._precision @ away
-        return _Step(beta, log_lik - away @ pull / 2, beta + lapack.dpotrs(root, slopes @ x - pull)[0], root)
+        return _Step(
+            beta, log_lik - float(away @ pull) / 2, beta + lapack.dpotrs(root, slopes @ x - pull)[0], root
+        )
 
     def _update_extras(self, beta: Floats, t: Floats) -> Floats:
         """Random-walk Metropolis, as the weighted least-squares step knows only the coefficients."""

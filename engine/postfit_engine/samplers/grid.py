@@ -53,7 +53,8 @@ class Grid:
         kept = np.zeros(tuple(places.max(axis=1) + 2), dtype=np.bool_)
         kept[*places] = True
         steps = [sign * step[:, None] for step in np.eye(len(places), dtype=np.int64) for sign in (1, -1)]
-        return ~np.all([kept[*(places + step)] for step in steps], axis=0)
+        surrounded: Bools = np.all([kept[*(places + step)] for step in steps], axis=0)
+        return ~surrounded
 
     def thinned(self, depth: float) -> "Grid":
         """The coarsest sub-grid that still integrates well, down to `depth` e-folds below the peak."""
@@ -79,7 +80,7 @@ class Grid:
 
 
 def find_mass(log_density: Callable[[Floats], Floats], typical: Floats, curvature: Floats, run: Run) -> Grid:
-    """Split cells and drop the empty ones, in turn. No peak is sharper than `curvature`, so none is missed."""
+    """Split cells and drop the empty ones, in turn. No peak is sharper than `curvature`, so none is lost."""
     axes = len(typical)
     corner, step, finest = (
         typical - _RANGE / 2,

@@ -76,7 +76,7 @@ class LinearSampler(Sampler):
         nodes = self.grid.thinned(NEGLIGIBLE)
         if len(nodes.log_density) * len(self.model.data.rows) > _DEEP_FOR_CELLS:
             nodes = self.grid.thinned(0.6 * NEGLIGIBLE)
-        return nodes.centres, np.log(nodes.probabilities), 1.0 * nodes.on_rim()
+        return nodes.centres, np.log(nodes.probabilities), nodes.on_rim().astype(np.float64)
 
     def row_moments(self, rows: slice) -> Iterator[tuple[slice, Floats, Floats]]:
         """In blocks of scored rows × nodes: the mean and the variance of each row's linear predictor."""

@@ -16,12 +16,23 @@ from postfit_engine.families.kernels import Observed
 Places = NDArray[np.uint32]
 
 
+class Departures(NamedTuple):
+    """X again, for products. A column such as a factor level's is one usual value, but for a few rows."""
+
+    dense: Ints  # the columns that are not like that
+    usual: Floats
+    columns: Places
+    rows: Places
+    values: Floats
+
+
 class Table(NamedTuple):
     """Rows of [Z X]."""
 
     observed: Observed
     base: Floats  # the linear predictor at the origin
     xt: Floats  # columns × rows
+    departures: Departures
     z_columns: Places  # entries × rows, rising within a row
     z_values: Floats
 
@@ -114,7 +125,9 @@ class Variances(NamedTuple):
 class Tuning(NamedTuple):
     centres: Floats  # reference distributions for θ: in its own coordinates, and as variances
     roots: Floats
-    references: int  # how many of those are in use; with none, slice along each axis
+    references: int  # how many of those are in use
+    widths: Floats  # of a slice along each axis, or zero for none
+    powers: Floats  # and its scale: see `slice_along`
     hyper_steps: int
     hyper_every: int  # iterations between updates of θ, where factorising is most of the work
     sweeps: int

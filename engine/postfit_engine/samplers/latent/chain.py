@@ -34,15 +34,18 @@ def advance(
         if moved:
             outer, inner = evaluate(chain, moved)
             factorisations += 1
-        steps = tuning.references * tuning.hyper_steps * (iteration % tuning.hyper_every == 0)
-        for k in range(steps if tuning.references else d):
-            if tuning.references:
+        if iteration % tuning.hyper_every == 0:
+            for k in range(tuning.references * tuning.hyper_steps):
                 outer, inner, tries = hyper.slice_on_ellipse(
                     chain, tuning, k % tuning.references, outer + inner, rng
                 )
-            else:
-                outer, inner, tries = hyper.slice_along(chain, k, outer + inner, rng)
-            factorisations, moved = factorisations + tries, True
+                factorisations, moved = factorisations + tries, True
+            for k in range(d):
+                if tuning.widths[k]:
+                    outer, inner, tries = hyper.slice_along(
+                        chain, k, tuning.powers[k], tuning.widths[k], outer + inner, rng
+                    )
+                    factorisations, moved = factorisations + tries, True
         if chain.surrogate.exact:
             for j in range(len(state.z)):
                 state.z[j] = rng.standard_normal()

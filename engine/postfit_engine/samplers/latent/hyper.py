@@ -17,13 +17,19 @@ _KEEP_Z = np.False_  # not a literal, for which Numba would compile `evaluate` o
 
 
 @compiled
-def slice_along(chain: Chain, k: int, current: float, rng: np.random.Generator) -> tuple[float, float, int]:
-    """Neal's (2003) stepping out and shrinking. Returns both parts of the target, and the evaluations."""
-    theta, level = chain.state.theta, current - rng.standard_exponential()
-    start, evaluations, width = theta[k], 0, 1.0
+def slice_along(
+    chain: Chain, k: int, power: float, width: float, current: float, rng: np.random.Generator
+) -> tuple[float, float, int]:
+    """Neal's (2003) slice sampler on θ[k], or on exp(power θ[k]). Returns the target's parts and its cost.
+
+    On the scale of the sd itself, a variance that may be zero has no long tail to get lost in.
+    """
+    theta, origin = chain.state.theta, chain.state.theta[k]
+    start = math.exp(power * origin) if power else origin
+    level, evaluations = current - power * origin - rng.standard_exponential(), 0
     low = start - width * rng.random()
     high, downward = low + width, int(_MOST_WIDTHS * rng.random())
-    for side in range(2):
+    for side in range(0 if power else 2):
         for _ in range(_MOST_WIDTHS - 1 - downward if side else downward):
             theta[k] = high if side else low
             outer, inner = evaluate(chain, _KEEP_Z)
@@ -31,12 +37,14 @@ def slice_along(chain: Chain, k: int, current: float, rng: np.random.Generator) 
             if outer + inner <= level:
                 break
             low, high = (low, high + width) if side else (low - width, high)
+    low = max(low, 0.0) if power else low
     for tries in range(1, _MOST_TRIES + 1):
-        theta[k] = low + (high - low) * rng.random() if tries < _MOST_TRIES else start
+        point = low + (high - low) * rng.random()
+        theta[k] = origin if tries == _MOST_TRIES else math.log(point) / power if power else point
         outer, inner = evaluate(chain, _KEEP_Z)
-        if outer + inner > level:
+        if outer + inner - power * theta[k] > level:
             break
-        low, high = (theta[k], high) if theta[k] < start else (low, theta[k])
+        low, high = (point, high) if point < start else (low, point)
     return outer, inner, evaluations + tries
 
 

@@ -79,13 +79,12 @@ class _Integrator:
     def integrate(
         self, row: int, members: Ints, shares: Floats, place: Floats, variance: Floats
     ) -> tuple[Ints, Floats]:
-        """At each draw the line's coordinate is `place`, with a N(0, variance) prior. `members` move by `shares`."""
+        """A draw is at `place` on its line, where the prior is N(0, variance). `members` move by `shares`."""
         last = np.argsort(members == row, kind="stable")
-        members, shares, rows = members[last], shares[last], self.data.rows
-        observed = Observed(*(values[members] for values in rows.observed))
-        base = rows.eta_of(members, self.latent) - shares * place
+        rows, shares = self.data.rows.take(members[last]), shares[last]
+        base = rows.eta(self.latent) - shares * place
         loop, out = self.data.family.link.loops.across_draws, np.empty((1, len(place)))
-        _log_ratio(loop, observed, base, shares, self.extras, place, variance, self.work, out[0])
+        _log_ratio(loop, rows.observed, base, shares, self.extras, place, variance, self.work, out[0])
         return np.array([row]), out + self.constant[row]
 
 

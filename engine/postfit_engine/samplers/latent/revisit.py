@@ -15,7 +15,7 @@ from postfit_engine.samplers.latent.variances import reweight
 
 
 @inlined
-def _go_to(chain: Chain, by_group: Variances, points: Trace, s: int, whitened: bool) -> float:
+def _go_to(chain: Chain, by_group: Variances, points: Trace, s: int, whitened: bool | np.bool_) -> float:
     """`points.x` holds z if `whitened`, and nothing when the surrogate is exact."""
     state = chain.state
     copy((state.z if whitened else state.x)[: points.x.shape[1]], points.x[s])

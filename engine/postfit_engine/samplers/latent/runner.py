@@ -69,6 +69,8 @@ def initial_tuning(layout: Layout, chain: Chain) -> Tuning:
         centres=np.zeros((2, d)),
         roots=np.zeros((2, d, d)),
         references=0,
+        widths=np.ones(d),
+        powers=np.zeros(d),
         hyper_steps=(d + 2) // 3,
         hyper_every=every,
         sweeps=sweeps,

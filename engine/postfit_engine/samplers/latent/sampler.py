@@ -8,7 +8,7 @@ import numpy as np
 from postfit_engine.arrays import Ints
 from postfit_engine.model.model import Model
 from postfit_engine.run import Run, spans
-from postfit_engine.samplers.base import Evidence, Integrated, Integrator, Sample, Sampler, evenly_spaced
+from postfit_engine.samplers.base import Evidence, Integrated, Integrator, Sample, Sampler
 from postfit_engine.samplers.latent import lines, revisit
 from postfit_engine.samplers.latent.arrays import Tally, Trace
 from postfit_engine.samplers.latent.evidence import bridged_evidence
@@ -29,7 +29,9 @@ class LatentSampler(Sampler):
         self.layout = Layout(model, exact, run)
         self._pilot, window = tune(self.layout, rng, run)
         self._runners = [self._pilot.fork(own) for own in rng.spawn(spec.chains)]
-        for runner, start in zip(self._runners, evenly_spaced(len(window.x), spec.chains), strict=True):
+        for runner, start in zip(
+            self._runners, np.arange(spec.chains) * len(window.x) // spec.chains, strict=True
+        ):
             scatter(runner, Trace(*(values[start] for values in window)))
         self.work, self._last_theta = self._pilot.work, window.theta
 
@@ -112,7 +114,7 @@ class LatentSampler(Sampler):
     ) -> Integrated:
         each_row, each_state = 5e-8 + 3e-10 * self.layout.tail**2 + 2e-9 * self.layout.p, self._revisit_work()
         # Few draws suffice, as these values vary little; spend on more only while it stays cheap.
-        count = int(np.clip(0.05 * self.work / (each_state + each_row * len(rows)), wanted, 4000))
+        count = int(np.clip(max(0.05 * self.work, 3e-3) / (each_state + each_row * len(rows)), wanted, 4000))
         count = max(_FEWEST_STATES, min(count, int(budget / (each_state + each_row * len(rows)))))
         affordable = int(max(budget / count - each_state, each_state) / each_row)
         states, rows = self.layout.states(sample, count, with_latent=False), rows[:affordable]

@@ -12,9 +12,10 @@ from postfit_engine.model.model import Model
 from postfit_engine.model.rows import Rows
 from postfit_engine.numerics.elementary import LOG_2PI
 from postfit_engine.run import Run
-from postfit_engine.samplers.base import Sample, evenly_spaced, pass_work
+from postfit_engine.samplers.base import Sample, evenly_spaced
 from postfit_engine.samplers.latent.arrays import (
     Chain,
+    Departures,
     Factor,
     Pattern,
     Prior,
@@ -27,6 +28,7 @@ from postfit_engine.samplers.latent.arrays import (
 
 # A column this full is quicker in the dense tail, along with all that follow it.
 _DENSE_SHARE, _DENSE_FROM = 0.15, 48
+_SPARSE_COLUMN = 0.08  # of the rows
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Layout:
     def __init__(self, model: Model, exact: bool, run: Run) -> None:
         self.model, self.exact, rows = model, exact, model.data.rows
         n, self.p = rows.x.shape
-        self.m = rows.z.shape[1]
+        self.m = rows.z.size
         terms, self.place = _elimination_order(model)
         self.origin = np.concatenate([np.zeros(self.m), model.prior.mean])
         if model.prior.root.ndim == 2 and model.data.design.has_intercept:
@@ -66,16 +68,14 @@ class Layout:
         self.costs = self._costs()
 
     def table_of(self, rows: Rows) -> Table:
-        n = len(rows)
-        if self.model.data.error_covariance is None:
-            columns, values = self.place[rows.z.indices].reshape(n, -1), rows.z.data.reshape(n, -1)
-        else:
-            columns, values = np.tile(self.place, (n, 1)), rows.z.toarray()
+        columns, values = self.place[rows.z.columns], rows.z.values
+        xt = np.ascontiguousarray(rows.x.T)
         rising = np.argsort(columns[0])
         return Table(
             observed=rows.observed,
             base=rows.offset + rows.x @ self.origin[self.m :],
-            xt=np.ascontiguousarray(rows.x.T),
+            xt=xt,
+            departures=_departures(xt),
             z_columns=np.ascontiguousarray(columns.T[rising], np.uint32),
             z_values=np.ascontiguousarray(values.T[rising]),
         )
@@ -116,9 +116,10 @@ class Layout:
         solve = 2e-9 * float(lengths.sum()) + 2e-10 * tail**2 + 1e-8 * (self.m + p)
         if self.pattern.wide:
             factorise, solve = factorise + 1e-9 * n * p * (2 + n / 40), solve + 5e-10 * n * p
-        rows = 2 * pass_work(self.model) + 4e-10 * n * p + 2e-9 * self.table.z_values.size
+        scattered = self.table.z_values.size + len(self.table.departures.values)
+        rows = n * (7e-9 + 5e-10 * len(self.table.departures.dense)) + 3e-9 * scattered
         sweep = p * (8e-8 + 7e-10 * n) + (not self.exact) * (5 + min(p / 8, p * p / n)) * 6e-9 * n
-        return Costs(factorise, solve, 1e-6 + rows + 2 * solve, sweep, rows * (3 + p / 10))
+        return Costs(factorise, solve, 1e-6 + rows + 2 * solve, sweep, 3 * rows + 1e-9 * n * p * (3 + p / 30))
 
     def new_surrogate(self) -> Surrogate:
         """The Gaussian likelihood, which for other families tuning replaces. It is not yet assembled."""
@@ -200,6 +201,18 @@ class Layout:
         x[:, self.place], x[:, self.m :] = latent[self.p :].T, latent[: self.p].T
         x -= self.origin
         return x
+
+
+def _departures(xt: Floats) -> Departures:
+    usual = np.median(xt[:, :: 1 + xt.shape[1] // 31], axis=1)
+    departs = xt != usual[:, None]
+    dense = np.count_nonzero(departs, axis=1) > _SPARSE_COLUMN * xt.shape[1]
+    departs[dense] = False
+    columns, rows = np.nonzero(departs)
+    values = xt[columns, rows] - usual[columns]
+    return Departures(
+        np.flatnonzero(dense), usual * ~dense, columns.astype(np.uint32), rows.astype(np.uint32), values
+    )
 
 
 def new_trace(state: State, draws: int) -> Trace:

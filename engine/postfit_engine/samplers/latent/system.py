@@ -19,26 +19,33 @@ SIGMA, RIDGE, LASSO, HORSESHOE = (
 @compiled
 def times_design(table: Table, x: Floats, out: Floats) -> None:
     """out ← [Z X] x."""
-    fill(out, 0.0)
+    beta, few = x[len(x) - len(table.xt) :], table.departures
+    fill(out, dot(beta, few.usual))
+    for j in range(len(few.dense)):
+        add_scaled(out, beta[few.dense[j]], table.xt[few.dense[j]])
+    for k in range(len(few.values)):
+        out[few.rows[k]] += few.values[k] * beta[few.columns[k]]
     for k in range(len(table.z_values)):
         columns, values = table.z_columns[k], table.z_values[k]
         for i in range(len(out)):
             out[i] += values[i] * x[columns[i]]
-    first = len(x) - len(table.xt)
-    for j in range(len(table.xt)):
-        add_scaled(out, x[first + j], table.xt[j])
 
 
 @compiled
 def times_transposed_design(table: Table, by_row: Floats, out: Floats) -> None:
-    first = len(out) - len(table.xt)
+    beta, few, total = out[len(out) - len(table.xt) :], table.departures, 0.0
     fill(out, 0.0)
+    for i in range(len(by_row)):
+        total += by_row[i]
+    add_scaled(beta, total, few.usual)
+    for j in range(len(few.dense)):
+        beta[few.dense[j]] = dot(by_row, table.xt[few.dense[j]])
+    for k in range(len(few.values)):
+        beta[few.columns[k]] += few.values[k] * by_row[few.rows[k]]
     for k in range(len(table.z_values)):
         columns, values = table.z_columns[k], table.z_values[k]
         for i in range(len(by_row)):
             out[columns[i]] += values[i] * by_row[i]
-    for j in range(len(table.xt)):
-        out[first + j] = dot(by_row, table.xt[j])
 
 
 @kernel

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from postfit_engine.families.kernels import log_lik_and_slopes
 from postfit_engine.numerics.hyperprior import log_density
 from postfit_engine.numerics.jit import inlined, kernel
@@ -56,8 +58,8 @@ def update_gradient(chain: Chain) -> None:
 
 
 @kernel
-def evaluate(chain: Chain, from_x: bool) -> tuple[float, float]:
-    """Both parts of the target. With `from_x` the state's x stays and its z follows; otherwise the reverse."""
+def evaluate(chain: Chain, from_x: bool | np.bool_) -> tuple[float, float]:
+    """Both parts of the target. With `from_x` the state's x stays and its z follows, or else the reverse."""
     outer = marginal(chain)
     if outer == -math.inf or chain.surrogate.exact:
         return outer, 0.0

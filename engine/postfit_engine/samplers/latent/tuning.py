@@ -6,6 +6,7 @@ import numpy as np
 
 from postfit_engine.arrays import Floats
 from postfit_engine.model.classical import starting_point
+from postfit_engine.model.scoring import differences
 from postfit_engine.run import Run
 from postfit_engine.samplers.approximation import no_valid_start
 from postfit_engine.samplers.base import evenly_spaced
@@ -18,7 +19,9 @@ from postfit_engine.samplers.latent.target import evaluate
 
 # Iterations in each window. The first kind slices along the axes, which needs no reference.
 _SEARCHING, _LEARNING = (3, 5, 12), (50, 150)
-_SCORING_STEPS = 30
+_SCORING_STEPS, _NEWTON_STEPS = 30, 6
+_NEARLY_NORMAL = 0.15  # the largest posterior sd, in any direction of θ, that counts as such
+_VAGUE = 0.4  # a log scale whose posterior sd is above this is skewed enough to need a move of its own
 _SCATTER_LOSS = 50.0  # how far below the pilot, in log density, a chain may start
 _WORTH_A_STEP = 0.3  # how much closer, in nats, the second reference must be to the posterior
 
@@ -27,6 +30,7 @@ def tune(layout: Layout, rng: np.random.Generator, run: Run) -> tuple[Runner, Tr
     """The pilot chain, and its last window of draws."""
     model, chain = layout.model, layout.new_chain(layout.new_surrogate())
     pilot, state = Runner(layout, chain, initial_tuning(layout, chain), rng), chain.state
+    hyper_every, pilot.tuning = pilot.tuning.hyper_every, pilot.tuning._replace(hyper_every=1)
     if layout.exact:
         system.assemble(chain.table, chain.pattern, chain.surrogate)
     else:
@@ -34,7 +38,8 @@ def tune(layout: Layout, rng: np.random.Generator, run: Run) -> tuple[Runner, Tr
         state.x[layout.m :] = starting_point(data.rows.x, data.centre, data.design.has_intercept)
         state.x[:] -= layout.origin
     # Local scales and group variances take longer to settle, and more hyperparameters longer to learn.
-    stretch = 1 + len(state.theta) // 4 + bool(len(state.local) or len(state.ratios))
+    conditioned = bool(len(state.local) or len(state.ratios))
+    stretch = 1 + len(state.theta) // 4 + conditioned
     windows = [*_SEARCHING, *(stretch * length for length in _LEARNING)]
     for turn, length in enumerate(windows):
         part = run.between(turn / len(windows), (turn + 1) / len(windows))
@@ -45,11 +50,18 @@ def tune(layout: Layout, rng: np.random.Generator, run: Run) -> tuple[Runner, Tr
         if not layout.exact and 2 <= turn < len(windows) - 1:
             _fit_surrogate(pilot, trace.theta, trace.x)
             pilot.tuning.step[1] = 0
+        if (
+            turn == 1
+            and layout.exact
+            and not conditioned
+            and _fit_normal_reference(pilot, part.between(1, 1))
+        ):
+            break
         if turn >= len(_SEARCHING) - 1:
             _fit_references(pilot, trace.theta, final=turn == len(windows) - 1)
     if not layout.exact:
         pilot.tuning.step[0] = math.exp(pilot.tuning.step[2])
-    pilot.tuning = pilot.tuning._replace(adapting=False)
+    pilot.tuning = pilot.tuning._replace(adapting=False, hyper_every=hyper_every)
     return pilot, trace
 
 
@@ -73,6 +85,33 @@ def scatter(runner: Runner, draw: Trace) -> None:
         state.local[:], state.x[:] = 1, 0
 
 
+def _fit_normal_reference(pilot: Runner, run: Run) -> bool:
+    """With many groups θ's posterior is all but normal, and Newton's method finds it far sooner than a chain."""
+    chain, tuning = pilot.chain, pilot.tuning
+    start, d = chain.state.theta.copy(), len(chain.state.theta)
+
+    def log_marginal(theta: Floats) -> float:
+        run.progress(0)
+        pilot.work += pilot.layout.costs.factorise
+        chain.state.theta[:] = theta
+        return evaluate(chain, False)[0]
+
+    theta, found = start, False
+    for _ in range(_NEWTON_STEPS if d <= _NEWTON_STEPS else 0):
+        _, gradient, curvature = differences(log_marginal, theta)
+        if not (np.isfinite(curvature).all() and np.linalg.eigvalsh(curvature)[0] > _NEARLY_NORMAL**-2):
+            break
+        step = np.linalg.solve(curvature, gradient)
+        theta = theta + step
+        if found := bool(step @ gradient < 0.1):
+            tuning.centres[0], tuning.roots[0] = theta, np.linalg.cholesky(np.linalg.inv(curvature))
+            tuning.widths[:] = 0
+            pilot.tuning = tuning._replace(references=1)
+            break
+    chain.state.theta[:] = start
+    return found
+
+
 def _fit_references(pilot: Runner, theta: Floats, final: bool) -> None:
     """A mean and covariance in each set of coordinates. The second is kept only where it fits better."""
     count, d = theta.shape
@@ -90,13 +129,17 @@ def _fit_references(pilot: Runner, theta: Floats, final: bool) -> None:
             + 1e-8 * np.abs(tuning.centres[k])
             + 1e-300
         )
-        tuning.roots[k] = np.linalg.qr(np.vstack([deviations, np.diag(alone)]), mode="r").T
+        tuning.roots[k] = np.transpose(np.linalg.qr(np.vstack([deviations, np.diag(alone)]), mode="r"))
     volumes = np.log(np.abs(np.diagonal(tuning.roots, axis1=1, axis2=2))).sum(axis=1)
     constant = (
         np.log(np.abs(pilot.chain.prior.variance_powers)).sum()
         + math.log(2) * pilot.chain.prior.terms[:, 2].sum()
     )
     tighter = volumes[1] - log_jacobians.mean() - constant < volumes[0] - _WORTH_A_STEP
+    tuning.powers[:] = [hyper.variance_power / 2 for hyper in pilot.layout.model.hypers]
+    vague = (tuning.powers != 0) & (theta.std(axis=0) > (_VAGUE if final else _VAGUE / 2))
+    sds = np.exp(tuning.powers * theta)
+    tuning.widths[:] = vague * 3 * (np.quantile(sds, 0.9, axis=0) - sds.min(axis=0))
     cheap = pilot.layout.costs.factorise < 1e-3
     pilot.tuning = tuning._replace(references=2 if tighter or (cheap and not final) else 1)
 
@@ -117,7 +160,7 @@ def _start_near_mode(pilot: Runner, run: Run) -> None:
 
 
 def _move_towards(chain: Chain, moving: Floats, goal: Floats, allowed_loss: float) -> float:
-    """Move the state's θ or z, halving the move until the target falls by no more than allowed. Returns the gain."""
+    """Move θ or z, halving the move until the target falls by no more than allowed. Returns the gain."""
     state = chain.state
     before = sum(evaluate(chain, True)) - state.z @ state.z / 2
     start = moving.copy()
@@ -139,7 +182,7 @@ def _fit_surrogate(pilot: Runner, theta: Floats, x: Floats) -> None:
     weight, slope, centre = np.zeros((3, n))
     etas = likelihood.rows.eta(layout.to_latent(x[chosen])).T.copy()
     if surrogate.power and len(chain.state.x) >= n:
-        # Every row can be fitted exactly, so the dispersion reaches down to where only an exact centre will do.
+        # Every row can be fitted exactly, so the dispersion gets so small that the centre must be exact.
         etas[:] = likelihood.family.link.to_eta(chain.table.observed.y)
     for t, eta in zip(theta[chosen], etas, strict=True):
         scale = math.exp(surrogate.power * t[0]) if surrogate.power else 1.0
