@@ -67,7 +67,7 @@ def normal_approximation(model: Model, run: Run) -> tuple[Floats, Floats]:
 def no_valid_start(model: Model) -> ModelError:
     return ModelError(
         f"No coefficients were found that give every row a valid mean under the "
-        f"{model.data.family.link.name} link. Check the offset's scale, keep the intercept, or use another link."
+        f"{model.data.family.link.name} link. Check the offset, keep the intercept, or use another link."
     )
 
 

@@ -126,6 +126,7 @@ class Tuning(NamedTuple):
     centres: Floats  # reference distributions for θ: in its own coordinates, and as variances
     roots: Floats
     references: int  # how many of those are in use
+    trusted: bool  # the first of them is the posterior, near enough
     widths: Floats  # of a slice along each axis, or zero for none
     powers: Floats  # and its scale: see `slice_along`
     hyper_steps: int

@@ -10,7 +10,7 @@ from postfit_engine.samplers.latent.arrays import Chain, Tuning
 from postfit_engine.samplers.latent.coordinates import from_variances, to_variances
 from postfit_engine.samplers.latent.target import evaluate
 
-_FREEDOM = 8.0  # of the reference t distribution
+_FREEDOM, _TRUSTED_FREEDOM = 8.0, 40.0  # of the reference t distribution
 _MOST_TRIES = 60
 _MOST_WIDTHS = 12
 _KEEP_Z = np.False_  # not a literal, for which Numba would compile `evaluate` once more
@@ -55,6 +55,7 @@ def slice_on_ellipse(
     """Elliptical slice sampling against a t distribution (Nishihara, Murray and Adams 2014).
 
     Where the t fits the posterior, the first point is taken and is nearly independent of the last.
+    A trusted t gets one try, a quarter turn away, which is independence Metropolis–Hastings.
     """
     prior, theta, d, scratch = (
         chain.prior,
@@ -69,14 +70,15 @@ def slice_on_ellipse(
     log_jacobian = to_variances(prior, theta, here, scratch) if as_variances else 0.0
     add_scaled(here, -1.0, centre)
     solve_lower(root, here, 0.0)
-    shape, radius = (_FREEDOM + d) / 2, _FREEDOM + dot(here, here)
+    freedom = _TRUSTED_FREEDOM if tuning.trusted else _FREEDOM
+    shape, radius = (freedom + d) / 2, freedom + dot(here, here)
     spread = math.sqrt(radius / (2 * rng.standard_gamma(shape)))
     for k in range(d):
         other[k] = spread * rng.standard_normal()
     level = current - log_jacobian + shape * math.log(radius) - rng.standard_exponential()
-    angle = 2 * math.pi * rng.random()
+    angle = math.pi / 2 if tuning.trusted else 2 * math.pi * rng.random()
     low, high, evaluations = angle - 2 * math.pi, angle, 0
-    for _ in range(_MOST_TRIES):
+    for _ in range(1 if tuning.trusted else _MOST_TRIES):
         cosine, sine = math.cos(angle), math.sin(angle)
         for k in range(d):
             standard[k] = here[k] * cosine + other[k] * sine
@@ -85,7 +87,7 @@ def slice_on_ellipse(
             log_jacobian = to_variances(prior, theta, point, scratch) if as_variances else 0.0
             outer, inner = evaluate(chain, _KEEP_Z)
             evaluations += 1
-            if outer + inner - log_jacobian + shape * math.log(_FREEDOM + dot(standard, standard)) > level:
+            if outer + inner - log_jacobian + shape * math.log(freedom + dot(standard, standard)) > level:
                 return outer, inner, evaluations
         low, high = (angle, high) if angle < 0 else (low, angle)
         angle = low + (high - low) * rng.random()

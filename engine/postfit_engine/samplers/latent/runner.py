@@ -69,6 +69,7 @@ def initial_tuning(layout: Layout, chain: Chain) -> Tuning:
         centres=np.zeros((2, d)),
         roots=np.zeros((2, d, d)),
         references=0,
+        trusted=False,
         widths=np.ones(d),
         powers=np.zeros(d),
         hyper_steps=(d + 2) // 3,

@@ -86,7 +86,7 @@ def scatter(runner: Runner, draw: Trace) -> None:
 
 
 def _fit_normal_reference(pilot: Runner, run: Run) -> bool:
-    """With many groups θ's posterior is all but normal, and Newton's method finds it far sooner than a chain."""
+    """With many groups θ's posterior is all but normal, and Newton's method finds it sooner than a chain."""
     chain, tuning = pilot.chain, pilot.tuning
     start, d = chain.state.theta.copy(), len(chain.state.theta)
 
@@ -106,7 +106,7 @@ def _fit_normal_reference(pilot: Runner, run: Run) -> bool:
         if found := bool(step @ gradient < 0.1):
             tuning.centres[0], tuning.roots[0] = theta, np.linalg.cholesky(np.linalg.inv(curvature))
             tuning.widths[:] = 0
-            pilot.tuning = tuning._replace(references=1)
+            pilot.tuning = tuning._replace(references=1, trusted=True)
             break
     chain.state.theta[:] = start
     return found
@@ -141,7 +141,7 @@ def _fit_references(pilot: Runner, theta: Floats, final: bool) -> None:
     sds = np.exp(tuning.powers * theta)
     tuning.widths[:] = vague * 3 * (np.quantile(sds, 0.9, axis=0) - sds.min(axis=0))
     cheap = pilot.layout.costs.factorise < 1e-3
-    pilot.tuning = tuning._replace(references=2 if tighter or (cheap and not final) else 1)
+    pilot.tuning = tuning._replace(references=2 if tighter or (cheap and not final) else 1, trusted=False)
 
 
 def _start_near_mode(pilot: Runner, run: Run) -> None:
