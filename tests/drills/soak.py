@@ -47,7 +47,7 @@ def one_round(http, number):
 
 
 def megabytes(processes):
-    """Resident memory without mapped files, whose share would vary with what else the machine runs."""
+    """Resident memory without mapped files. Pages that forks share count once for each fork."""
     total = 0
     for process in processes:
         with suppress(psutil.NoSuchProcess):
@@ -98,4 +98,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, DEPLOYMENTS[arguments.deployment](Path(folder)) as running:
         growth = soak(running, 60 * arguments.minutes)
     print(f"Memory grew by {growth:.1%} from the first half to the second.")
-    sys.exit(growth > MOST_GROWTH)
+    sys.exit(1 if growth > MOST_GROWTH else 0)

@@ -1,4 +1,6 @@
 import itertools
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
@@ -7,11 +9,21 @@ _numbers = itertools.count()
 
 
 @pytest.fixture(scope="session")
-def keyed(deployment_class, tmp_path_factory):
-    """A service with a key for each of many owners, on each kind of deployment."""
+def keyed_service_of(tmp_path_factory):
+    """Keeps each kind running, where pytest would restart it whenever the parameter changed."""
     keys = ",".join(f"owner{number}:secret-key-{number}" for number in range(_OWNERS))
-    with deployment_class(tmp_path_factory.mktemp("keyed"), api_keys=keys, log_level="debug") as deployment:
-        yield deployment
+    with ExitStack() as running:
+        yield cache(
+            lambda kind: running.enter_context(
+                kind(tmp_path_factory.mktemp("keyed"), api_keys=keys, log_level="debug")
+            )
+        )
+
+
+@pytest.fixture
+def keyed(keyed_service_of, deployment_class):
+    """A service with a key for each of many owners, on each kind of deployment."""
+    return keyed_service_of(deployment_class)
 
 
 def _new_owner(deployment):
