@@ -62,6 +62,7 @@ def test_refused_before_any_computing(formula, request_, words):
         ("y ~ x", {"priors": prior("normal", sd=[1, 2, 3])}, "3 values.*2 coefficients"),
         ("y ~ x", {"priors": prior("normal", covariance=[[1, 2], [2, 1]])}, "positive definite"),
         ("y ~ x", {"error_correlation": np.tri(12).tolist()}, r"symmetric.*\(1, 2\)"),
+        ("y ~ x", {"priors": prior("normal", mean=1e50, sd=1)}, "too far apart"),
         ("y ~ 1", {"priors": prior("lasso")}, "has none"),
     ],
 )

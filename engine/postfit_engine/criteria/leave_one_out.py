@@ -65,6 +65,8 @@ def _worst_first(k: Floats, wanted: Bools) -> Ints:
 
 def _by_refit(sampler: Sampler, sample: Sample, row: int, run: Run) -> float:
     """p(y_i | other rows) is the ratio of two normalising constants. NaN where it cannot be had."""
+    if len(sampler.model.data.rows) == 1:
+        return sampler.evidence(sample, run).log_value if sampler.model.has_evidence else np.nan
     try:
         smaller = choose(
             sampler.model.without(row), SamplerSpec(draws=_REFIT_DRAWS), sampler.rng, run.between(0, 0.2)

@@ -28,7 +28,10 @@ def log_ratio(at_first: Floats, at_second: Floats) -> tuple[float, float]:
         first, second = mistaken(estimate)
         return float(first.sum() - second.sum())
 
-    estimate = optimize.brentq(imbalance, finite.min() - 50, finite.max() + 50, xtol=1e-6, maxiter=2000)
+    margin = 50 + np.abs(finite).max()
+    estimate = optimize.brentq(
+        imbalance, finite.min() - margin, finite.max() + margin, xtol=1e-6, maxiter=2000
+    )
     parts = mistaken(estimate)
     overlap = parts[0].sum()
     if overlap < 1:  # the two samples have nothing in common

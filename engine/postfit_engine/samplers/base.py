@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from postfit_engine.arrays import Floats, Ints
+from postfit_engine.errors import ModelError
 from postfit_engine.model.model import Model
 from postfit_engine.run import Run
 from postfit_engine.spec.model import SamplerSpec
@@ -82,3 +83,15 @@ def pass_work(model: Model) -> float:
     """The work of the likelihood of all rows at one draw."""
     rows = model.data.rows
     return 1e-9 * (3 * len(rows) + 0.05 * rows.x.size + 0.5 * rows.z.values.size)
+
+
+def out_of_scale() -> ModelError:
+    return ModelError(
+        "The priors and the data are on scales too far apart to compute with. Check the priors' units."
+    )
+
+
+def check_resolvable(log_posterior: float) -> None:
+    """Past this size, rounding would decide between draws, and their diagnostics would not show it."""
+    if not abs(log_posterior) < 1e13:
+        raise out_of_scale()

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from postfit_engine.arrays import Bools, Floats, Ints
-from postfit_engine.errors import ModelError
 from postfit_engine.run import Run
+from postfit_engine.samplers.base import check_resolvable, out_of_scale
 
 NEGLIGIBLE = 30.0  # the grid ends where the density has fallen by this many e-folds
 _RANGE, _FIRST_CELLS = 300.0, 150  # e-folds around a typical value, and how they are first cut
+_MOST_CELLS = 3_000_000
 _CELL_IN_SDS = (0.0, 0.06, 0.6)  # by the number of axes
 
 
@@ -94,11 +95,12 @@ def find_mass(log_density: Callable[[Floats], Floats], typical: Floats, curvatur
         cells = ((cells * parts[:, None])[:, :, None] + within).reshape(axes, cells.shape[1] * parts.prod())
         step = step / parts
         values = log_density(corner[:, None] + step[:, None] * (cells + 0.5))
-        if not np.isfinite(values.max()):
-            raise ModelError("The priors and the data are on scales too far apart to compute with.")
         hidden = float(curvature @ step**2) / 3  # how far above its centre a cell's peak could be
         kept = values >= values.max() - NEGLIGIBLE - hidden
         cells = cells[:, kept]
+        if not np.isfinite(values.max()) or cells.shape[1] > _MOST_CELLS:
+            raise out_of_scale()
         parts = np.clip(np.ceil(step / finest - 0.2), 1, 24 if axes == 1 else 4).astype(np.int64)
         if (parts == 1).all():
+            check_resolvable(float(values.max()))
             return Grid(corner, step, np.ascontiguousarray(cells), values[kept])

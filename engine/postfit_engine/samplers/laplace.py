@@ -16,7 +16,7 @@ from postfit_engine.numerics.psis import pareto_smoothed
 from postfit_engine.run import Run, spans
 from postfit_engine.samplers import independence
 from postfit_engine.samplers.approximation import log_posterior, normal_approximation
-from postfit_engine.samplers.base import Evidence, Sample, Sampler, pass_work
+from postfit_engine.samplers.base import Evidence, Sample, Sampler, check_resolvable, pass_work
 from postfit_engine.spec.model import SamplerSpec
 
 _TAIL_FREEDOM = 4
@@ -53,6 +53,7 @@ class LaplaceSampler(Sampler):
         super().__init__(model, spec, rng)
         self.proposal = Proposal(*normal_approximation(model, run), heavy_share=0.05)
         points, log_weights = self._propose(_PILOT, run.between(0, 0.2))
+        check_resolvable(float(log_weights.max()))
         if _HOPELESS < _efficiency(log_weights) < _GOOD:
             points, log_weights = self._refit_proposal(points, log_weights, run.between(0.2, 1))
         self.efficiency = _efficiency(log_weights)

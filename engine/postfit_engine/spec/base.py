@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 # Wide enough for any unit of measurement, and narrow enough that squares and ratios stay finite.
 Positive = Annotated[float, Field(ge=1e-100, le=1e100)]
+# A gamma prior this sharp is already a fixed value, and a sharper one is lost to rounding.
+Shape = Annotated[float, Field(ge=1e-100, le=1e9)]
 Real = Annotated[float, Field(ge=-1e100, le=1e100)]
 # Larger integers lose digits in JavaScript callers, which could then not repeat a fit.
 MAX_SEED = 2**53 - 1

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from postfit_engine.spec.base import Positive, Real, Spec
+from postfit_engine.spec.base import Positive, Real, Shape, Spec
 
 Textbook = Annotated[
     bool,
@@ -64,7 +64,7 @@ class GPrior(Spec):
 
 
 class Penalty(Spec):
-    shape: Positive = Field(1.0, description="Shape of the gamma prior on λ².")
+    shape: Shape = Field(1.0, description="Shape of the gamma prior on λ².")
     rate: Positive = Field(0.01, description="Rate of the gamma prior on λ².")
     textbook: Textbook = False
 
@@ -125,7 +125,7 @@ class InverseGamma(Spec):
     """An inverse-gamma prior on the variance v, with density ∝ v^(−shape−1) exp(−scale/v)."""
 
     type: Literal["inverse_gamma"] = "inverse_gamma"
-    shape: Positive = Field(description="Half the prior degrees of freedom.")
+    shape: Shape = Field(description="Half the prior degrees of freedom.")
     scale: Positive = Field(description="Half the prior sum of squares.")
 
 
@@ -138,7 +138,7 @@ class Jeffreys(Spec):
 class GroupVariances(Spec):
     """The hierarchy over the residual variances of `variance_by`: σ_j² ~ IG(ν/2, ν s²/2)."""
 
-    shape: Positive = Field(1.0, description="Shape of the gamma prior on s².")
+    shape: Shape = Field(1.0, description="Shape of the gamma prior on s².")
     rate: Positive | None = Field(None, description="Its rate; by default 1 / var(y).")
     nu_rate: float = Field(0.1, ge=0, le=1e6, description="p(ν) ∝ exp(−nu_rate ν).")
     nu_max: int = Field(100, ge=1, le=100_000, description="ν runs over 1, …, nu_max.")

@@ -9,7 +9,7 @@ from postfit_engine.model.classical import starting_point
 from postfit_engine.model.scoring import differences
 from postfit_engine.run import Run
 from postfit_engine.samplers.approximation import no_valid_start
-from postfit_engine.samplers.base import evenly_spaced
+from postfit_engine.samplers.base import check_resolvable, evenly_spaced
 from postfit_engine.samplers.latent import system
 from postfit_engine.samplers.latent.arrays import Chain, Trace
 from postfit_engine.samplers.latent.coordinates import all_to_variances
@@ -59,6 +59,7 @@ def tune(layout: Layout, rng: np.random.Generator, run: Run) -> tuple[Runner, Tr
             break
         if turn >= len(_SEARCHING) - 1:
             _fit_references(pilot, trace.theta, final=turn == len(windows) - 1)
+    check_resolvable(sum(evaluate(chain, True)))
     if not layout.exact:
         pilot.tuning.step[0] = math.exp(pilot.tuning.step[2])
     pilot.tuning = pilot.tuning._replace(adapting=False, hyper_every=hyper_every)
