@@ -18,6 +18,7 @@ from postfit_engine.spec.model import ModelSpec
 _MODELS: list[dict[str, object]] = [
     {"formula": "y ~ x + level"},
     {"formula": "y ~ x", "family": "poisson"},
+    {"formula": "level ~ x", "family": "binomial"},
     {"formula": "y ~ 1 + (x | row)"},
     {"formula": "y ~ 1 + (1 | row)", "family": "poisson"},
     {"formula": "y ~ factor(row)", "family": "poisson"},
@@ -25,6 +26,9 @@ _MODELS: list[dict[str, object]] = [
 
 
 def compile_kernels() -> None:
+    # Freeing one large block makes glibc keep smaller ones for reuse (see mallopt(3)). Without that, page
+    # faults on temporary arrays are a third of a small fit.
+    np.empty(16 << 20, np.uint8)
     for name in FAMILY_MODULES:
         for link in family_named(name).links:
             _ = link.loops

@@ -37,7 +37,7 @@ def sample_posterior(model: Model, spec: SamplerSpec, run: Run, stopwatch: Stopw
     names, size = name_parameters(model), spec.chains * spec.draws
     wanted = min(max(MIN_ESS, _WANTED_SHARE * size), size / 2)
     with stopwatch.on("sampling"):
-        sampler = choose(model, spec, np.random.default_rng(spec.seed), run.between(0, 0.1))
+        sampler = choose(model, spec, np.random.Generator(np.random.SFC64(spec.seed)), run.between(0, 0.1))
     thin, budget = spec.thin, 0.0
     for turn in range(_MOST_ROUNDS):
         # How many rounds there will be is unknown, so each takes a fixed share of the progress that is left.

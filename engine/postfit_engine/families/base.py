@@ -33,6 +33,9 @@ class Link:
     slope: Formula  # its derivative in eta
     # Fisher information about eta from one trial of weight 1, given eta and the extra parameters.
     information: Callable[[Floats, Value, Value], Floats]
+    # Optional: a quicker way to add rows × draws of `log_density` to each draw's total, given y, eta and
+    # scratch, for rows of one trial and weight 1.
+    add_unit_rows: Callable[[Floats, Floats, Floats, Floats], None] | None = None
 
     @cached_property
     def loops(self) -> Loops:

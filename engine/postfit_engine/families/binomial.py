@@ -8,8 +8,9 @@ from scipy import special
 from postfit_engine.arrays import Bools, Floats
 from postfit_engine.families.base import Family, Link, Value, not_a_count
 from postfit_engine.families.kernels import Observed, Point
+from postfit_engine.numerics.dense import fill
 from postfit_engine.numerics.elementary import LOG_2PI, exp, log, softplus
-from postfit_engine.numerics.jit import scalar
+from postfit_engine.numerics.jit import kernel, scalar
 
 # Each link works out the success and the failure probability apart: 1 − p would round to zero.
 
@@ -24,6 +25,20 @@ def _logit_slope(p: Point) -> float:
     e = exp(-abs(p.eta))
     success, failure = (1.0, e) if p.eta > 0 else (e, 1.0)
     return p.weight * (p.y * failure - (p.size - p.y) * success) / (1 + e)
+
+
+@kernel
+def _add_logit_rows(y: Floats, eta: Floats, product: Floats, total: Floats) -> None:
+    """The logarithm is most of a softplus, and the rows can share one: their factors lie in [1, 2]."""
+    for first in range(0, len(y), 1000):
+        fill(product, 1.0)
+        for i in range(first, min(first + 1000, len(y))):
+            row, success = eta[i], y[i]
+            for s in range(len(total)):
+                total[s] += (success - (1.0 if row[s] > 0 else 0.0)) * row[s]
+                product[s] *= 1 + exp(-abs(row[s]))
+        for s in range(len(total)):
+            total[s] -= log(product[s])
 
 
 def _logit_information(eta: Floats, _a: Value, _b: Value) -> Floats:
@@ -89,7 +104,9 @@ def _cloglog_information(eta: Floats, _a: Value, _b: Value) -> Floats:
 
 class Binomial(Family):
     links = (
-        Link("logit", special.logit, special.expit, _logit, _logit_slope, _logit_information),
+        Link(
+            "logit", special.logit, special.expit, _logit, _logit_slope, _logit_information, _add_logit_rows
+        ),
         Link("probit", special.ndtri, special.ndtr, _probit, _probit_slope, _probit_information),
         Link(
             "cloglog",

@@ -30,11 +30,20 @@ def log_posterior(model: Model, points: Floats, run: Run) -> Floats:
     """log p(y, parameters) at many points, scored in blocked matrix products."""
     data, p = model.data, len(model.prior.mean)
     loop, extras = data.family.link.loops.across_draws, extras_of(data.extras, points[p:], data.rows)
+    observed = data.rows.observed
+    shortcut = (
+        data.family.link.add_unit_rows
+        if (observed.size == 1).all() and (observed.weight == 1).all()
+        else None
+    )
 
     def score(blocks: Iterator[tuple[slice, Floats]]) -> Floats:
         scratch, total = np.zeros((2, points.shape[1]))
         for block, eta in blocks:
-            add_log_lik_of_block(loop, data.rows.observed, block.start, eta, extras, scratch, total)
+            if shortcut is None:
+                add_log_lik_of_block(loop, observed, block.start, eta, extras, scratch, total)
+            else:
+                shortcut(observed.y[block], eta, scratch, total)
         return total
 
     total = sum(data.rows.scan(points[:p], score, run), log_prior(model, points) + data.constant)

@@ -84,14 +84,18 @@ class Spectrum:
 
     def conditional(self, hyper: Floats) -> Conditional:
         log_sigma, log_kappa = self.logs(hyper)
-        sums = np.empty((4, len(log_sigma)))
+        sums = np.ones((4, len(log_sigma)))
         equations = self.singular, self.border, self.target, self.intercept_precision
-        _add_marginal(*equations, self.flat, log_sigma, log_kappa, sums, np.zeros(len(log_sigma)))
+        if self.apart:
+            _add_marginal(*equations, self.flat, log_sigma, log_kappa, sums, np.zeros(len(log_sigma)))
         singular, border, target = (values[: self.rank, None] for values in equations[:3])
         noise = np.exp(2 * log_sigma)
-        gain = 1 / (singular**2 + (0 if self.flat else np.exp(log_kappa)) * noise)
+        gain = singular**2 + (0 if self.flat else np.exp(log_kappa)) * noise
+        np.reciprocal(gain, out=gain)
         slope = singular * border * gain if self.apart else np.zeros((self.rank, 1))
-        return Conditional(sums[3], self.apart / sums[2], singular * target * gain, slope, noise * gain)
+        return Conditional(
+            self.apart * sums[3], self.apart / sums[2], singular * target * gain, slope, noise * gain
+        )
 
 
 @kernel

@@ -72,7 +72,7 @@ def initial_tuning(layout: Layout, chain: Chain) -> Tuning:
         trusted=False,
         widths=np.ones(d),
         powers=np.zeros(d),
-        hyper_steps=(d + 2) // 3,
+        hyper_steps=(d + 3) // 4,
         hyper_every=every,
         sweeps=sweeps,
         step=np.array([0.5, 0.0, 0.0]),
