@@ -99,7 +99,7 @@ def _column(values: Floats | Ints) -> pa.Array:
 
 def _pointwise(model: Model, assessment: Assessment) -> pa.Table:
     pointwise = assessment.pointwise
-    columns = {
+    columns: dict[str, Floats | Ints] = {
         "row": model.data.design.rows + 1,
         "observed": model.data.plain_rows.observed.y,
         "fitted": assessment.fitted,

@@ -14,9 +14,10 @@ from postfit_engine.formula.wording import quoted
 from postfit_engine.results.base import Notice
 
 _WHOLE_NUMBER = r"^-?\d+$"
+_MONTH = r"[A-Za-z\x{c0}-\x{17f}]{3,9}\.?"  # A class of all letters takes milliseconds to compile.
 _DATE = (
     r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
-    r"|\d\d?[- ]\pL{3,9}\.?[- ](\d\d|\d{4})|\pL{3,9}\.? \d\d?, \d{4})([ T]\d\d?:\d\d.*)?\s*$"
+    r"|\d\d?[- ]" + _MONTH + r"[- ](\d\d|\d{4})|" + _MONTH + r" \d\d?, \d{4})([ T]\d\d?:\d\d.*)?\s*$"
 )
 # Up to this many whole numbers sent as text, if they repeat, are taken for the codes of categories.
 _MOST_CODES = 20
