@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +18,12 @@ from postfit_engine.model.sd_priors import correlation_names, sd_names
 from postfit_engine.run import Run
 
 Outcome = TypeVar("Outcome")
+
+
+@lru_cache(maxsize=4)
+def _normal_quantiles(count: int) -> Floats:
+    quantiles: Floats = ndtri((np.arange(count) + 0.5) / count)
+    return quantiles
 
 
 @dataclass(frozen=True)
@@ -116,7 +122,7 @@ class Predictive:
     @cached_property
     def _noise(self) -> Floats:
         """Evenly spaced quantiles in a random order, so that the rows share next to no simulation error."""
-        return self.rng().permutation(ndtri((np.arange(self.size) + 0.5) / self.size))
+        return self.rng().permutation(_normal_quantiles(self.size))
 
     def log_lik(self, block: Predicted) -> Floats:
         observed = Observed(*(values[block.rows] for values in self.rows.observed))

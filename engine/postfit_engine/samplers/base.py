@@ -71,7 +71,7 @@ class Sampler(ABC):
         return 0.0
 
     def integrators(self) -> list[Integrator]:
-        """Ways to repair leave-one-out short of a refit, cheapest first."""
+        """Ways to repair leave-one-out short of a refit, cheapest first. Each gets what the last left."""
         return []
 
 

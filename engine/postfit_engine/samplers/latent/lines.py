@@ -59,9 +59,10 @@ def along_influence(runner: Runner, sample: Sample, rows: Ints, budget: float, r
     each = n * _WORK_PER_ROW + _DRAWS * costs.gradient
     for part in spans(len(rows), min((1 << 23) // (n * _DRAWS), int(0.5 / each))):
         run.progress(part.start / len(rows))
-        some = rows[part]
-        if (budget := budget - _DRAWS * costs.factorise - len(some) * each) < 0:
+        budget -= _DRAWS * costs.factorise
+        if not len(some := rows[part][: max(0, int(budget / each))]):
             return
+        budget -= len(some) * each
         shares = np.empty((len(some), n, len(chosen)))
         offsets, variances = np.empty((2, len(some), len(chosen)))
         lines_of_influence(runner.chain, runner.variances, states, some, shares, offsets, variances)

@@ -104,10 +104,11 @@ class LatentSampler(Sampler):
             return [partial(self._integrated_exactly, draws) for draws in (200, 2000)]
         if self.model.data.error_covariance is not None:
             return []
-        by_group: list[Integrator] = (
-            [partial(lines.along_group_effects, self.model)] if self.model.groups else []
-        )
-        return [*by_group, partial(lines.along_influence, self._pilot)]
+        thorough = partial(lines.along_influence, self._pilot)
+        if self.model.groups:
+            return [partial(lines.along_group_effects, self.model), thorough]
+        # The first integrator also gets the rows that are merely doubtful, which are not worth a long wait.
+        return [lambda sample, rows, budget, run: thorough(sample, rows, budget / 8, run), thorough]
 
     def _integrated_exactly(
         self, wanted: int, sample: Sample, rows: Ints, budget: float, run: Run
