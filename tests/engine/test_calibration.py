@@ -105,7 +105,7 @@ def group_variances(rng, _family):
     [
         (regression, "gaussian", (), "auto", 1),
         (regression, "binomial", (), "laplace", 3),
-        (regression, "poisson", (), "gamerman", 12),
+        (regression, "poisson", (), "gamerman", 3),
         (regression, "negative_binomial", (), "nuts", 3),
         (regression, "student_t", (), "auto", 5),
         (penalised, "gaussian", ("ridge", 20), "auto", 1),

@@ -78,7 +78,9 @@ def test_poisson_groups_match_quadrature(rng, size):
     _assert_matches(fitted, "Intercept", mean, weights)
     _assert_matches(fitted, "sd(Intercept|g)", tau, weights)
     without = np.log(np.exp(by_group[g] - log_lik) @ effects + 1e-300) - marginal[g]
-    assert criteria.elpd_loo == pytest.approx(-special.logsumexp(without, 1, weights).sum(), abs=0.5)
+    assert criteria.elpd_loo == pytest.approx(
+        -special.logsumexp(without + special.log_softmax(log_joint), 1).sum(), abs=0.5
+    )
     evidence = special.logsumexp(log_joint) + 2 * np.log(step)
     assert abs(criteria.log_evidence - evidence) < 4.5 * criteria.log_evidence_error
 

@@ -1,4 +1,8 @@
-"""Metropolis–Hastings whose proposal is one weighted least-squares step (Gamerman 1997)."""
+"""Metropolis–Hastings whose proposal is one weighted least-squares step (Gamerman 1997).
+
+From far out in a skewed posterior that step overshoots, so on its own the chain seldom goes there, and
+nothing shows it. A random-walk step after each one reaches the tails.
+"""
 
 import math
 from typing import NamedTuple
@@ -39,7 +43,7 @@ class GamermanSampler(Sampler):
         self._likelihood, self._precision = model.data.likelihood, model.prior.precision()
         mode, root = normal_approximation(model, run)
         p = len(model.prior.mean)
-        self._extras_root = 2 * root[p:, p:]
+        self._walk_root, self._extras_root = 2.4 / math.sqrt(max(p, 1)) * root[:p, :p], 2 * root[p:, p:]
         self._states = [mode + root @ rng.standard_normal(len(mode)) for _ in range(spec.chains)]
         self._states = [mode if self._step_from(at[:p], at[p:]) is None else at for at in self._states]
 
@@ -80,23 +84,32 @@ class GamermanSampler(Sampler):
                 if len(t):
                     t = self._update_extras(beta, t)
                     here = self._step_from(beta, t)
-                if here is not None and (there := self._move(here, t)) is not None:
-                    here, beta, accepted = there, there.beta, accepted + 1
+                if here is not None:
+                    moved = self._move(here, t)
+                    accepted += moved is not here
+                    here = self._walk(moved, t)
+                    beta = here.beta
                 if step >= warmup:
                     draws[:, chain, (step - warmup) // thin] = np.concatenate([beta, t])
             self._states[chain] = np.concatenate([beta, t])
-        self.work += spec.chains * steps * (1e-4 + pass_work(self.model) * (5 + p)) * (1 + 2 * len(t))
+        self.work += spec.chains * steps * (1e-4 + pass_work(self.model) * (5 + p)) * (2 + 2 * len(t))
         flat = draws.reshape(len(draws), -1)
         return Sample(flat[:p], flat[p:], warmup, thin, accepted / (spec.chains * steps))
 
-    def _move(self, here: _Step, t: Floats) -> _Step | None:
+    def _move(self, here: _Step, t: Floats) -> _Step:
         noise = lapack.dtrtrs(here.root, self.rng.standard_normal(len(here.beta)))[0]
         if (there := self._step_from(here.mean + noise, t)) is None:
-            return None
+            return here
         # The proposal is not symmetric. Without this ratio the posterior comes out too narrow.
         hastings = there.log_proposal(here.beta) - here.log_proposal(there.beta)
         log_ratio = there.log_posterior - here.log_posterior + hastings
-        return there if log_ratio + self.rng.standard_exponential() > 0 else None
+        return there if log_ratio + self.rng.standard_exponential() > 0 else here
+
+    def _walk(self, here: _Step, t: Floats) -> _Step:
+        there = self._step_from(here.beta + self._walk_root @ self.rng.standard_normal(len(here.beta)), t)
+        if there is None or there.log_posterior + self.rng.standard_exponential() < here.log_posterior:
+            return here
+        return there
 
     def evidence(self, sample: Sample, run: Run) -> Evidence:
         importance = LaplaceSampler(self.model, SamplerSpec(), self.rng, run.between(0, 0.2))
