@@ -108,7 +108,7 @@ class Service:
         return statistics.median(fit.seconds for fit in self.fits(body, budget))
 
     def upload(self, content: bytes) -> str:
-        return self.call("POST", "/datasets", content=content).json()["id"]
+        return self.call("POST", "/datasets", content=io.BytesIO(content)).json()["id"]
 
     def store(self, table: pd.DataFrame) -> str:
         file = io.BytesIO()

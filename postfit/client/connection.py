@@ -1,5 +1,6 @@
 """HTTP calls with safe retries, and waiting for jobs."""
 
+import io
 import math
 import random
 import time
@@ -85,7 +86,9 @@ class Connection:
         while True:
             patience, at_least = self._retry_seconds, 0.0
             try:
-                response = self._http.request(method, path, params=params, content=content, headers=headers)
+                # httpx sends a file in pieces, but copies what is left of one large string at every send.
+                body = None if content is None else io.BytesIO(content)
+                response = self._http.request(method, path, params=params, content=body, headers=headers)
             except httpx.TransportError as cause:
                 error: PostfitError = Unreachable(
                     f"No answer from {self.url} ({str(cause) or type(cause).__name__}). Is "
