@@ -8,7 +8,7 @@ import pyarrow as pa
 from postfit_engine.arrays import Bools, Floats, Ints
 from postfit_engine.design.factors import Factors
 from postfit_engine.design.fill import fill, term_width
-from postfit_engine.design.matrices import Design, Grouping, GroupTerm
+from postfit_engine.design.matrices import Design, Grouping, GroupTerm, TermSpan
 from postfit_engine.design.names import column_names
 from postfit_engine.design.outline import check_columns, check_new_data, outline, require_columns
 from postfit_engine.design.recipe import Effects, Recipe
@@ -16,7 +16,7 @@ from postfit_engine.design.rows import Rows, positions_with_values
 from postfit_engine.design.variables import SMALLEST, Column, Variables
 from postfit_engine.errors import ModelError, listed
 from postfit_engine.formula.parser import parse_stored
-from postfit_engine.formula.tree import Name, Node
+from postfit_engine.formula.tree import Name, Node, names_under
 from postfit_engine.formula.wording import clipped, quoted, shown
 from postfit_engine.limits import Limits
 from postfit_engine.results.base import Notice
@@ -139,6 +139,7 @@ class _Builder:
             n_dropped=self.table.num_rows - rows.count,
             columns=recipe.columns,
             has_intercept=recipe.fixed.has_intercept,
+            spans=self._spans(recipe.fixed),
             response_name=recipe.response_name,
             y=y,
             success_level=recipe.factors[recipe.response].levels[1] if recipe.text_response else None,
@@ -198,13 +199,24 @@ class _Builder:
         for group in self.recipe.groups:
             grouping, columns = self.factors.grouping(group.grouping), group.effects.columns
             values = fill(group.effects, self.numeric, self.factors, self.variables)
+            has_intercept = group.effects.has_intercept
             if group.correlated:
-                terms.append(GroupTerm(grouping, columns, values))
+                terms.append(GroupTerm(grouping, columns, values, has_intercept, self._spans(group.effects)))
             else:
                 terms += (
-                    GroupTerm(grouping, (name,), values[:, [j]].copy()) for j, name in enumerate(columns)
+                    GroupTerm(grouping, (name,), values[:, [j]].copy(), has_intercept and j == 0, spans=())
+                    for j, name in enumerate(columns)
                 )
         return tuple(terms)
+
+    def _spans(self, effects: Effects) -> tuple[TermSpan, ...]:
+        spans, start = [], int(effects.has_intercept)
+        for term in effects.terms:
+            stop = start + term_width(term, self.numeric, self.factors)
+            sources = names_under(*(parse_stored(variable) for variable, _ in term))
+            spans.append(TermSpan(start, stop, frozenset(sources)))
+            start = stop
+        return tuple(spans)
 
     def _positive(self, column: str | None, role: str) -> Floats | None:
         if column is None:

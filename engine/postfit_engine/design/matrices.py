@@ -19,12 +19,23 @@ class Grouping:
 
 
 @dataclass(frozen=True)
+class TermSpan:
+    """The neighbouring columns that one term of a formula fills. An intercept is no term."""
+
+    start: int
+    stop: int
+    sources: frozenset[str]  # the columns of the data that it is made from
+
+
+@dataclass(frozen=True)
 class GroupTerm:
     """Effects that vary by group and correlate with each other. `(x || g)` makes one term a column."""
 
     grouping: Grouping
     columns: tuple[str, ...]
     values: Floats  # rows × columns
+    has_intercept: bool  # if so, it is the first column
+    spans: tuple[TermSpan, ...]
 
 
 @dataclass(frozen=True)
@@ -36,6 +47,7 @@ class Design:
     columns: tuple[str, ...]
     x: Floats  # rows × columns, C order, in the data's own units
     has_intercept: bool  # if so, it is the first column
+    spans: tuple[TermSpan, ...]
     response_name: str
     y: Floats | None  # on new data: None without the response's columns, and NaN where it is missing
     success_level: str | None  # the level that counts as 1, when the response is text
