@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     api_keys: Annotated[tuple[tuple[str, SecretStr], ...], NoDecode] = ()
     allowed_hosts: Annotated[tuple[str, ...], NoDecode] = ()
     published_on_loopback: bool = False
+    stall_seconds: float = Field(30, ge=1)
 
     workers: int = Field(default_factory=lambda: min(usable_cores(), 8), ge=1)
     quick_workers: int = Field(default_factory=lambda: min(usable_cores(), 4), ge=1)
@@ -42,6 +43,7 @@ class Settings(BaseSettings):
     quick_seconds: float = Field(0.1, ge=0)
     lease_seconds: float = Field(15, ge=1)
     max_attempts: int = Field(3, ge=1)
+    heartbeat_file: Path | None = None
 
     analysis_expiry_seconds: float = Field(24 * 3600, gt=0, le=1e10)
     fit_expiry_seconds: float | None = Field(None, gt=0, le=1e10)
