@@ -1,6 +1,5 @@
 """The steps that every job's routes share: submit, wait, answer, cancel and delete."""
 
-import hashlib
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -14,19 +13,19 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from postfit_api.context import Call
-from postfit_api.requests import HasData
+from postfit_api.idempotency import IDEMPOTENCY_HEADER, JobRequest, idempotency_key
+from postfit_api.requests import HasData, MatrixOfFit
 from postfit_api.responses import json_response, render_job
 from postfit_core import jobs
 from postfit_core.datasets import NewDataset, Shape, get_shape
 from postfit_core.job_states import UNFINISHED, Kind
 from postfit_core.lanes import choose_lane
-from postfit_core.problems import Invalid, Unavailable
+from postfit_core.problems import Unavailable
 from postfit_core.settings import Settings
 from postfit_core.tables import new_id
 
 ANALYSIS_WAIT_SECONDS = 30.0
 _WAIT = re.compile(r"""(?:^|,)\s*wait\s*=\s*"?(\d+(?:\.\d+)?)""", re.ASCII | re.IGNORECASE)
-_LONGEST_KEY = 255
 
 # Read straight from the request, since FastAPI's dependencies are slow beside a quick job.
 PREFER_HEADER = {
@@ -35,12 +34,6 @@ PREFER_HEADER = {
     "description": "`wait=N` holds the answer until the job ends or N seconds pass.",
     "schema": {"type": "string"},
     "example": "wait=30",
-}
-_IDEMPOTENCY_HEADER = {
-    "name": "Idempotency-Key",
-    "in": "header",
-    "description": "A repeat of the request with the same key gets the first job, not a second.",
-    "schema": {"type": "string", "minLength": 1, "maxLength": _LONGEST_KEY},
 }
 
 
@@ -58,9 +51,7 @@ class Submission:
 
     def __init__(self, request: Request) -> None:
         self.call, self._request = Call.of(request), request
-        self._idempotency_key = request.headers.get("idempotency-key")
-        if self._idempotency_key is not None and not 0 < len(self._idempotency_key) <= _LONGEST_KEY:
-            raise Invalid(f"An Idempotency-Key must have from 1 to {_LONGEST_KEY} characters.")
+        self._idempotency_key = idempotency_key(request)
 
     def shape_of(self, body: HasData) -> Shape:
         if body.data is not None:
@@ -85,33 +76,36 @@ class Submission:
     def _store(
         self, kind: Kind, body: BaseModel, admit: Callable[[], Admission], fit_id: str | None
     ) -> jobs.Job:
-        call, settings = self.call, self.call.settings
+        call, settings, key = self.call, self.call.settings, self._idempotency_key
         table: pa.Table | None = getattr(body, "data", None)
-        inline = None if table is None else NewDataset(call.owner, table, inline=True)
-        idempotency = None
-        if self._idempotency_key is not None:
-            digest = hashlib.sha256(pydantic_core.to_json([kind, fit_id, body]))
-            digest.update(inline.content if inline else b"")
-            idempotency = jobs.Idempotency(self._idempotency_key, digest.hexdigest())
-            if first := jobs.find_repeat(call.db, call.owner, idempotency):
-                return first
+        asked = JobRequest(call.owner, kind, fit_id, body, table)
+        if key is not None and (first := asked.first_job(call.db, key)):
+            return first
 
-        admission = admit()
-        filled_in = admission.filled_in | ({"dataset_id": inline.id} if inline else {})
+        admission, job_id = admit(), new_id()
+        filled_in = dict(admission.filled_in)
+        if inline := None if table is None else NewDataset(call.owner, table, inline=True):
+            filled_in["dataset_id"] = inline.id
+        if (matrix := filled_in.get("error_correlation")) is not None:
+            filled_in["error_correlation"] = MatrixOfFit(fit_id=job_id)
         new = jobs.NewJob(
-            id=new_id(),
+            id=job_id,
             owner=call.owner,
             kind=kind,
             lane=choose_lane(call.db, admission.cost, settings.quick_seconds),
             request=pydantic_core.to_json(body.model_copy(update=filled_in)),
             request_id=call.request_id,
             lifetime=_lifetime(kind, settings),
-            idempotency=idempotency,
+            idempotency=None if key is None else jobs.Idempotency(key, asked.digest()),
             fit_id=fit_id,
             compared_fit_ids=admission.compared_fit_ids,
             dataset=inline or getattr(body, "dataset_id", None),
+            error_correlation=None if matrix is None else pydantic_core.to_json(matrix),
         )
-        job = jobs.submit(call.db, new, settings.limits.queued_jobs)
+        try:
+            job = jobs.submit(call.db, new, settings.limits.queued_jobs)
+        except jobs.KeyTaken:
+            return self._store(kind, body, admit, fit_id)
         call.service.broker.send_tickets(new.lane)
         return job
 
@@ -120,7 +114,7 @@ def documented_submission(model: type[BaseModel]) -> dict[str, Any]:
     """The arguments that document a POST which makes a job."""
     return {
         "status_code": 202,
-        "openapi_extra": {"parameters": [PREFER_HEADER, _IDEMPOTENCY_HEADER]},
+        "openapi_extra": {"parameters": [PREFER_HEADER, IDEMPOTENCY_HEADER]},
         "response_model": model,
         "response_description": "The job is queued or running. `Location` is its address.",
         "responses": {
@@ -150,7 +144,7 @@ async def _settled(call: Call, job: jobs.Job, seconds: float) -> jobs.Job:
     if seconds == 0 or job.status not in UNFINISHED:
         return job
     await call.service.waiters.wait(job.id, seconds)
-    return await run_in_threadpool(jobs.get, call.db, call.owner, job.id, {Kind(job.kind)})
+    return await run_in_threadpool(jobs.get_awaited, call.db, call.owner, job)
 
 
 def _wait_seconds(request: Request, settings: Settings, default: float) -> float:

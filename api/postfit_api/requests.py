@@ -3,10 +3,10 @@
 from typing import Annotated, Any, Self
 
 import pyarrow as pa
-from pydantic import AfterValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, ConfigDict, Discriminator, Field, Tag, WithJsonSchema, model_validator
 
 from postfit_engine.spec.analyses import CheckSpec, ContrastSpec, CrossValidationSpec, PredictionSpec
-from postfit_engine.spec.base import Spec
+from postfit_engine.spec.base import Real, Spec
 from postfit_engine.spec.model import ModelSpec
 
 _CELL = {"type": ["number", "string", "boolean", "null"]}
@@ -39,9 +39,24 @@ class HasData(Spec):
         return self
 
 
+class MatrixOfFit(Spec):
+    """The matrix that a stored fit was given. It stands for that matrix in the fit's own `request`."""
+
+    fit_id: str = Field(max_length=64, description="The fit.")
+
+
+_Correlation = Annotated[
+    Annotated[list[list[Real]], Tag("matrix")] | Annotated[MatrixOfFit, Tag("reference")],
+    Discriminator(lambda given: "reference" if isinstance(given, dict | MatrixOfFit) else "matrix"),
+]
+
+
 class FitRequest(HasData, ModelSpec):
     """A model, and the data to fit it to."""
 
+    error_correlation: _Correlation | None = Field(  # type: ignore[assignment]
+        None, description=ModelSpec.model_fields["error_correlation"].description
+    )
     name: str | None = Field(None, max_length=200, description="A label for lists, comparisons and reports.")
 
     model_config = _example(**EXAMPLE_FIT)

@@ -1,8 +1,8 @@
 """Work that the first request would otherwise pay for: lazy imports, the grammar, and compiling SQL."""
 
-import json
 from contextlib import suppress
 
+import orjson
 import pydantic_core
 
 from postfit_api.context import Service
@@ -20,7 +20,7 @@ from postfit_engine.admission import check_fit
 def rehearse_a_fit(service: Service) -> None:
     """Takes the steps of a POST, and stores nothing."""
     limits = ServiceLimits()
-    fields = read_request(json.dumps(EXAMPLE_FIT).encode(), limits)
+    fields = read_request(orjson.dumps(EXAMPLE_FIT), limits)
     body, table = FitRequest.model_validate(fields), fields["data"]
     check_fit(body, table.schema, table.num_rows, limits)
     inline = NewDataset("", table, inline=True)

@@ -3,19 +3,24 @@
 Both databases cap a value near 1 GB, and short rows let a reader fetch one range alone.
 """
 
-from collections.abc import Mapping
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
 from postfit_core import tables
+from postfit_core.database import Database
 from postfit_core.limits import MEGABYTE
 from postfit_core.problems import NotFound
 
 CHUNK_BYTES = MEGABYTE
 # Bounds the memory of a read, and how long a write keeps SQLite's one write lock.
 BATCH_CHUNKS = 8
+# A table is written in pieces that can be read one at a time. Each costs a little for every column.
+_PIECE_BYTES, _PIECE_ROWS = 32 * MEGABYTE, 1024
 
 Bytes = bytes | memoryview
 Batch = list[dict[str, object]]
@@ -41,15 +46,14 @@ class ChunkTable:
         self._insert = table.insert()
         self._delete = table.delete().where(table.c.parent_id == sa.bindparam("parent"))
         # Backwards, so that the first row fetched tells how much there is.
-        self._select = (
+        backwards = (
             sa.select(table.c.start, table.c.content)
-            .where(
-                table.c.parent_id == sa.bindparam("parent"),
-                table.c.part == sa.bindparam("part"),
-                table.c.start > sa.bindparam("after"),
-                table.c.start < sa.bindparam("before"),
-            )
+            .where(table.c.parent_id == sa.bindparam("parent"), table.c.part == sa.bindparam("part"))
             .order_by(table.c.start.desc())
+        )
+        self._length = backwards.with_only_columns(table.c.start + sa.func.length(table.c.content)).limit(1)
+        self._select = (
+            backwards.where(table.c.start > sa.bindparam("after"), table.c.start < sa.bindparam("before"))
             .limit(BATCH_CHUNKS)
             .execution_options(binary_results=True)
         )
@@ -59,6 +63,10 @@ class ChunkTable:
 
     def delete(self, connection: sa.Connection, parent_id: str) -> None:
         connection.execute(self._delete, {"parent": parent_id})
+
+    def length(self, connection: sa.Connection, parent_id: str, part: str) -> int:
+        """Zero for a part that does not exist."""
+        return int(connection.scalar(self._length, {"parent": parent_id, "part": part}) or 0)
 
     def read(
         self, connection: sa.Connection, parent_id: str, part: str, start: int = 0, stop: int = 2**62
@@ -83,6 +91,7 @@ class ChunkTable:
 
 DATASET_CHUNKS = ChunkTable(tables.dataset_chunks)
 JOB_CHUNKS = ChunkTable(tables.job_chunks)
+REQUEST_CHUNKS = ChunkTable(tables.request_chunks)
 
 
 def table_to_bytes(table: pa.Table) -> memoryview:
@@ -93,10 +102,37 @@ def table_to_bytes(table: pa.Table) -> memoryview:
 
 
 def _write_stream(table: pa.Table, sink: pa.NativeFile) -> int:
+    rows_in_piece = max(_PIECE_BYTES * table.num_rows // max(table.get_total_buffer_size(), 1), _PIECE_ROWS)
     with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
+        writer.write_table(table, max_chunksize=rows_in_piece)
     return int(sink.tell())
 
 
 def table_from_bytes(content: Bytes) -> pa.Table:
     return pa.ipc.open_stream(pa.py_buffer(content)).read_all()
+
+
+def table_in_pieces(db: Database, chunks: ChunkTable, parent_id: str, part: str) -> Iterator[pa.Table]:
+    """A stored table, some rows at a time."""
+    for batch in pa.ipc.open_stream(_PartReader(db, chunks, parent_id, part)):
+        yield pa.Table.from_batches([batch])
+
+
+class _PartReader(io.RawIOBase):
+    """A part as a file, for a reader that knows where it ends."""
+
+    def __init__(self, db: Database, chunks: ChunkTable, parent_id: str, part: str) -> None:
+        self._db, self._chunks, self._parent_id, self._part = db, chunks, parent_id, part
+        self._fetched_to = 0
+        self._unread = memoryview(b"")
+
+    def read(self, size: int = -1) -> Any:
+        if size > len(self._unread):
+            start = self._fetched_to - len(self._unread)
+            with self._db.connect() as connection:
+                self._unread = self._chunks.read(
+                    connection, self._parent_id, self._part, start, start + size + CHUNK_BYTES
+                )
+            self._fetched_to = start + len(self._unread)
+        wanted, self._unread = self._unread[:size], self._unread[size:]
+        return wanted

@@ -11,11 +11,12 @@ import pyarrow as pa
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from postfit_core.chunks import DATASET_CHUNKS, batches, table_from_bytes, table_to_bytes
+from postfit_core.chunks import DATASET_CHUNKS, batches, table_from_bytes, table_in_pieces, table_to_bytes
 from postfit_core.database import Database, Now
 from postfit_core.job_states import UNFINISHED, Kind
 from postfit_core.problems import Conflict, NotFound, ServiceError
 from postfit_core.tables import ID_PATTERN, datasets, jobs, new_id
+from postfit_engine.design.size import UnreadTable
 from postfit_engine.results.base import Notice
 
 ColumnType = Literal["integer", "number", "boolean", "text", "date", "datetime", "empty"]
@@ -158,6 +159,16 @@ def load_table(db: Database, dataset_id: str) -> pa.Table:
     """For an id that was taken from a job, whose owner has been checked."""
     with db.connect() as connection:
         return table_from_bytes(DATASET_CHUNKS.read(connection, dataset_id, "table"))
+
+
+def open_table(db: Database, owner: str, dataset_id: str) -> UnreadTable:
+    """For a look at the values that holds few of them at a time."""
+    shape = get_shape(db, owner, dataset_id)
+    with db.connect() as connection:
+        length = DATASET_CHUNKS.length(connection, dataset_id, "table")
+    return UnreadTable(
+        shape.schema, shape.rows, length, lambda: table_in_pieces(db, DATASET_CHUNKS, dataset_id, "table")
+    )
 
 
 def list_datasets(

@@ -10,17 +10,20 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from postfit_core import totals
-from postfit_core.chunks import JOB_CHUNKS
+from postfit_core.chunks import JOB_CHUNKS, REQUEST_CHUNKS, Bytes, batches
 from postfit_core.database import Database, Now
 from postfit_core.datasets import NewDataset, delete_unused_inline
 from postfit_core.job_states import FITS, UNFINISHED, Kind, Lane, Status
 from postfit_core.limits import MEGABYTE, limit_named
-from postfit_core.problems import Conflict, Invalid, NotFound, QueueFull
+from postfit_core.problems import Conflict, NotFound, QueueFull
 from postfit_core.tables import ID_PATTERN, compared_fits, jobs
 
 # A page of a list ends early once it holds this much, since one wide fit's result can be megabytes.
 _PAGE_BYTES = 16 * MEGABYTE
 _DELETE_BATCH = 500
+# However short its lifetime, a job that has ended stays for this long, so that its waiters can read it.
+_HANDOVER_SECONDS = 3
+_CORRELATION = "correlation"
 
 
 class Job(NamedTuple):
@@ -47,6 +50,10 @@ class Idempotency(NamedTuple):
     request_digest: str
 
 
+class KeyTaken(Exception):
+    """Another request has just made a job with the same idempotency key."""
+
+
 @dataclass(frozen=True)
 class NewJob:
     id: str
@@ -55,11 +62,13 @@ class NewJob:
     lane: Lane
     request: bytes
     request_id: str
-    lifetime: float | None
+    lifetime: float | None  # from when it ends
+    memory_bytes: int = 0
     idempotency: Idempotency | None = None
     fit_id: str | None = None
     compared_fit_ids: Sequence[str] = ()
     dataset: NewDataset | str | None = None  # inline data to store with the job, or a stored dataset's id
+    error_correlation: Bytes | None = None  # as JSON, apart from `request`, which every answer repeats
 
 
 _COLUMNS = [jobs.c[name] for name in Job._fields]
@@ -68,8 +77,15 @@ _OWNED = jobs.c.owner == sa.bindparam("owner")
 _EXPIRED = sa.and_(
     jobs.c.expires_at.is_not(None), jobs.c.expires_at <= Now(), jobs.c.finished_at.is_not(None)
 )
+# What every way of ending a job sets. Until then, `expires_at` is a lifetime after `created_at`.
+ENDING = {
+    "finished_at": Now(),
+    "lease_until": None,
+    "expires_at": Now() + (jobs.c.expires_at - jobs.c.created_at),
+}
 _THIS = (_OWNED, jobs.c.id == sa.bindparam("id"), ~_EXPIRED)
 _SELECT = sa.select(*_COLUMNS).where(*_THIS)
+_SELECT_AWAITED = sa.select(*_COLUMNS).where(_OWNED, jobs.c.id == sa.bindparam("id"))
 _SELECT_STATE = sa.select(jobs.c.kind, jobs.c.status, jobs.c.dataset_id).where(*_THIS)
 _SELECT_BY_KEY = sa.select(jobs.c.request_digest, _EXPIRED, *_COLUMNS).where(
     _OWNED, jobs.c.idempotency_key == sa.bindparam("key")
@@ -90,7 +106,7 @@ _INSERT = (
 
 
 def submit(db: Database, new: NewJob, most_queued: int) -> Job:
-    """Store the job with its inline data, or return the one that its idempotency key already made."""
+    """Store the job with its inline data."""
     inline = new.dataset if isinstance(new.dataset, NewDataset) else None
     key, digest = new.idempotency or (None, None)
     row = {
@@ -99,6 +115,7 @@ def submit(db: Database, new: NewJob, most_queued: int) -> Job:
         "kind": new.kind,
         "lane": new.lane,
         "lifetime": new.lifetime,
+        "memory_bytes": new.memory_bytes,
         "fit_id": new.fit_id,
         "dataset_id": inline.id if inline else new.dataset,
         "request": new.request,
@@ -113,21 +130,24 @@ def submit(db: Database, new: NewJob, most_queued: int) -> Job:
             if new.compared_fit_ids:
                 links = [{"comparison_id": new.id, "fit_id": fit_id} for fit_id in new.compared_fit_ids]
                 connection.execute(compared_fits.insert(), links)
+            for batch in batches(new.id, {_CORRELATION: new.error_correlation or b""}):
+                REQUEST_CHUNKS.write(connection, batch)
             if connection.execute(_COUNT_QUEUED, {"owner": new.owner}).scalar_one() > most_queued:
                 raise QueueFull(
                     f"You already have {most_queued:,} jobs waiting, the most allowed. Let some finish, or "
                     f"cancel them. {limit_named('queued_jobs')}"
                 )
     except sa.exc.IntegrityError as error:
-        if new.idempotency and (first := find_repeat(db, new.owner, new.idempotency)):
-            return first
+        if new.idempotency and find_by_key(db, new.owner, new.idempotency.key):
+            raise KeyTaken from error
         raise NotFound("A fit or dataset that the request names has just been deleted.") from error
     return job
 
 
-def find_repeat(db: Database, owner: str, idempotency: Idempotency) -> Job | None:
+def find_by_key(db: Database, owner: str, key: str) -> tuple[Job, str] | None:
+    """The job that was made with this idempotency key, and the digest of its request."""
     with db.connect() as connection:
-        row = connection.execute(_SELECT_BY_KEY, {"owner": owner, "key": idempotency.key}).first()
+        row = connection.execute(_SELECT_BY_KEY, {"owner": owner, "key": key}).first()
     if row is None:
         return None
     digest, expired, *fields = row
@@ -135,16 +155,25 @@ def find_repeat(db: Database, owner: str, idempotency: Idempotency) -> Job | Non
     if expired:
         _delete(db, [job.id])
         return None
-    if digest != idempotency.request_digest:
-        raise Invalid(
-            f"This Idempotency-Key was first used for a different request, which made {job.kind} {job.id}. "
-            "Use a new key for a new request."
-        )
-    return job
+    return job, digest
 
 
 def get(db: Database, owner: str, job_id: str, kinds: Collection[Kind]) -> Job:
     return Job(*_find(db, _SELECT, owner, job_id, kinds))
+
+
+def get_awaited(db: Database, owner: str, job: Job) -> Job:
+    """The job again, for a caller who has waited for it, and who gets it even if it has just expired."""
+    return Job(*_find(db, _SELECT_AWAITED, owner, job.id, {Kind(job.kind)}))
+
+
+def error_correlation(db: Database, owner: str, fit_id: str) -> memoryview:
+    """The matrix that the fit was given, as JSON."""
+    _find(db, _SELECT_STATE, owner, fit_id, FITS)
+    with db.connect() as connection:
+        if not REQUEST_CHUNKS.length(connection, fit_id, _CORRELATION):
+            raise NotFound(f"The fit {fit_id} was given no error_correlation.")
+        return REQUEST_CHUNKS.read(connection, fit_id, _CORRELATION)
 
 
 def require_succeeded(db: Database, owner: str, job_id: str, kinds: Collection[Kind]) -> str | None:
@@ -190,7 +219,7 @@ def cancel(db: Database, owner: str, job_id: str, kinds: Collection[Kind]) -> Jo
     update = (
         jobs.update()
         .where(jobs.c.id == job_id, jobs.c.finished_at.is_(None))
-        .values(status=Status.CANCELLED, finished_at=Now(), lease_until=None)
+        .values(status=Status.CANCELLED, **ENDING)
         .returning(*totals.COLUMNS)
     )
     with db.transaction() as connection:
@@ -206,8 +235,18 @@ def delete(db: Database, owner: str, job_id: str, kinds: Collection[Kind]) -> No
 
 
 def delete_expired(db: Database) -> None:
+    """A job is left until nobody can be waiting for it, or for an analysis that would go with it."""
+    analysis, handed_over = jobs.alias("analysis"), Now() - _HANDOVER_SECONDS
+    awaited = sa.or_(analysis.c.finished_at.is_(None), analysis.c.finished_at > handed_over)
+    compares_it = (compared_fits.c.comparison_id == analysis.c.id, compared_fits.c.fit_id == jobs.c.id)
+    query = sa.select(jobs.c.id).where(
+        _EXPIRED,
+        jobs.c.finished_at <= handed_over,
+        ~sa.exists().where(awaited, analysis.c.fit_id == jobs.c.id),
+        ~sa.exists().where(awaited, *compares_it),
+    )
     with db.connect() as connection:
-        expired = connection.scalars(sa.select(jobs.c.id).where(_EXPIRED).limit(_DELETE_BATCH)).all()
+        expired = connection.scalars(query.limit(_DELETE_BATCH)).all()
     if expired:
         _delete(db, expired)
 

@@ -14,6 +14,7 @@ from postfit_core import totals
 from postfit_core.chunks import JOB_CHUNKS, Bytes, batches
 from postfit_core.database import Database, Now
 from postfit_core.job_states import Lane, Status
+from postfit_core.jobs import ENDING
 from postfit_core.problems import Problem, WorkerLost
 from postfit_core.tables import jobs
 
@@ -33,19 +34,13 @@ class Claim(NamedTuple):
     dataset_id: str | None
     request_id: str
     request: bytes
+    memory_bytes: int
 
 
 _RENEWED = Now() + sa.bindparam("lease_seconds", type_=sa.Double)
-_OLDEST = (
-    sa.select(jobs.c.id)
-    .where(jobs.c.status == Status.QUEUED, jobs.c.lane == sa.bindparam("in_lane"))
-    .order_by(jobs.c.id)
-    .limit(1)
-    .with_for_update(skip_locked=True)
-)
 _CLAIM = (
     jobs.update()
-    .where(jobs.c.id == _OLDEST.correlate(None).scalar_subquery())
+    .where(jobs.c.id == sa.bindparam("job"), jobs.c.status == Status.QUEUED)
     .values(status=Status.RUNNING, attempt=jobs.c.attempt + 1, started_at=Now(), lease_until=_RENEWED)
     .returning(*(jobs.c[name] for name in Claim._fields))
 )
@@ -53,17 +48,17 @@ _FENCED = jobs.update().where(
     jobs.c.id == sa.bindparam("job"), jobs.c.attempt == sa.bindparam("held"), jobs.c.lease_until.is_not(None)
 )
 _RENEW = _FENCED.values(lease_until=_RENEWED)
-_END = _FENCED.values(finished_at=Now(), lease_until=None).returning(*totals.COLUMNS)
+_END = _FENCED.values(ENDING).returning(*totals.COLUMNS)
 _REQUEUE = _FENCED.values(status=Status.QUEUED, progress=0.0, started_at=None, lease_until=None, worker=None)
 _RUNNING = sa.select(jobs.c.id, jobs.c.attempt, jobs.c.lost_attempts).where(jobs.c.status == Status.RUNNING)
 
 
-def claim_next(db: Database, lane: Lane, worker: str, lease_seconds: float) -> Claim | None:
-    """Take the job that has waited longest in the lane, if there is one."""
-    with db.connect(synced=False) as connection:
-        rows = connection.execute(
-            _CLAIM, {"in_lane": lane, "worker": worker, "lease_seconds": lease_seconds}
-        ).all()
+def claim(
+    connection: sa.Connection, job_id: str, worker: str, memory_pool: str, lease_seconds: float
+) -> Claim | None:
+    """Take the job, unless it is no longer queued. `scheduling` chooses which."""
+    taken = {"job": job_id, "worker": worker, "memory_pool": memory_pool, "lease_seconds": lease_seconds}
+    rows = connection.execute(_CLAIM, taken).all()
     return Claim(*rows[0]) if rows else None
 
 
@@ -72,7 +67,7 @@ class Lease:
 
     def __init__(self, db: Database, job_id: str, attempt: int, seconds: float) -> None:
         self._db = db
-        self._job_id = job_id
+        self.job_id = job_id
         self._fence = {"job": job_id, "held": attempt}
         self._renewal = {**self._fence, "lease_seconds": seconds}
 
@@ -80,9 +75,12 @@ class Lease:
         with self._db.connect(synced=False) as connection:
             _matched(connection.execute(_RENEW, {**self._renewal, "progress": progress}))
 
+    def reserve_in(self, connection: sa.Connection, memory_bytes: int) -> None:
+        _matched(connection.execute(_FENCED, {**self._fence, "memory_bytes": memory_bytes}))
+
     def succeed(self, result: bytes, parts: Mapping[str, Bytes]) -> None:
         """Large parts go ahead in short transactions. Nobody reads them before the last commits."""
-        *early, last = batches(self._job_id, parts) or [[]]
+        *early, last = batches(self.job_id, parts) or [[]]
         for batch in early:
             with self._db.transaction() as connection:
                 _matched(connection.execute(_RENEW, self._renewal))
@@ -99,7 +97,7 @@ class Lease:
 
     def fail_in(self, connection: sa.Connection, problem: Problem) -> None:
         ended = self._end(connection, status=Status.FAILED, error=problem.model_dump_json().encode())
-        JOB_CHUNKS.delete(connection, self._job_id)
+        JOB_CHUNKS.delete(connection, self.job_id)
         totals.add(connection, ended)
 
     def move_to(self, lane: Lane) -> None:
@@ -108,7 +106,7 @@ class Lease:
 
     def requeue_in(self, connection: sa.Connection, **changes: object) -> None:
         _matched(connection.execute(_REQUEUE, {**self._fence, **changes}))
-        JOB_CHUNKS.delete(connection, self._job_id)
+        JOB_CHUNKS.delete(connection, self.job_id)
 
     def _end(self, connection: sa.Connection, **changes: object) -> sa.Row[Any]:
         if (ended := connection.execute(_END, {**self._fence, **changes}).first()) is None:

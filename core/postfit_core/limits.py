@@ -2,10 +2,21 @@
 
 from pydantic import Field
 
+from postfit_core.machine import machine_memory
 from postfit_core.problems import TooLarge
 from postfit_engine.limits import Limits
 
 MEGABYTE = 2**20
+# Of a job's resident memory, this much is Postfit's own code, which all jobs share.
+PROCESS_BYTES = 300 * MEGABYTE
+# A job that needs no more than this never waits for memory.
+SMALL_JOB_BYTES = 100 * MEGABYTE
+# The rest is for the API, small jobs, the database and the system.
+_JOBS_SHARE_OF_MEMORY = 0.6
+
+
+def _default_memory_bytes() -> int:
+    return max(int(_JOBS_SHARE_OF_MEMORY * machine_memory().bytes), PROCESS_BYTES + SMALL_JOB_BYTES)
 
 
 class ServiceLimits(Limits):
@@ -20,7 +31,16 @@ class ServiceLimits(Limits):
     queued_jobs: int = Field(10_000, gt=0, description="Jobs that one owner may have waiting.")
     wait_seconds: float = Field(300, gt=0, description="The longest that `Prefer: wait` holds an answer.")
     job_seconds: float = Field(3600, gt=0, description="Running time of one job.")
-    job_memory_bytes: int | None = Field(None, gt=0, description="Memory of the process that runs a job.")
+    memory_bytes: int = Field(
+        default_factory=_default_memory_bytes, gt=0, description="Memory of a machine's jobs together."
+    )
+    job_memory_bytes: int | None = Field(
+        None, gt=0, description="Memory of the process that runs a job; by default `memory_bytes`."
+    )
+
+    @property
+    def most_job_memory_bytes(self) -> int:
+        return self.job_memory_bytes or self.memory_bytes
 
 
 def limit_named(name: str) -> str:

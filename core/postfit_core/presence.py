@@ -1,16 +1,35 @@
-"""Which workers are taking jobs, for `/ready` and `/metrics`."""
+"""Which workers are taking jobs, for `/ready` and `/metrics`, and how large a job they can take."""
 
 import secrets
 import socket
 from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import sqlalchemy as sa
 
 from postfit_core.database import Database, Now
 from postfit_core.job_states import Lane
+from postfit_core.limits import PROCESS_BYTES
+from postfit_core.settings import Settings
 from postfit_core.tables import workers
 
 _FORGET_SECONDS = 3600
+
+
+class Capacity(NamedTuple):
+    """The most that a worker gives one job."""
+
+    job_bytes: int  # beyond Postfit's own memory
+    threads: int
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        return cls(settings.limits.most_job_memory_bytes - PROCESS_BYTES, settings.threads)
+
+
+_LARGEST = sa.select(sa.func.max(workers.c.job_bytes), sa.func.max(workers.c.threads)).where(
+    workers.c.alive_until > Now()
+)
 
 
 def host_prefix() -> str:
@@ -21,7 +40,7 @@ def new_worker_name() -> str:
     return host_prefix() + secrets.token_hex(4)
 
 
-def report(db: Database, name: str, slots: Mapping[Lane, int], seconds: float) -> None:
+def report(db: Database, name: str, slots: Mapping[Lane, int], settings: Settings) -> None:
     """Say that the worker has these slots, and no others, for the next few seconds."""
     with db.transaction() as connection:
         connection.execute(
@@ -31,7 +50,15 @@ def report(db: Database, name: str, slots: Mapping[Lane, int], seconds: float) -
         )
         if slots:
             rows = [{"name": name, "lane": lane, "slots": count} for lane, count in slots.items()]
-            connection.execute(workers.insert().values(alive_until=Now() + seconds), rows)
+            common = {"alive_until": Now() + settings.lease_seconds, **Capacity.of(settings)._asdict()}
+            connection.execute(workers.insert().values(common), rows)
+
+
+def largest_capacity(db: Database) -> Capacity | None:
+    """None while no worker is taking jobs."""
+    with db.connect() as connection:
+        job_bytes, threads = connection.execute(_LARGEST).one()
+    return None if threads is None else Capacity(job_bytes, threads)
 
 
 def live_slots(db: Database, name_prefix: str = "") -> dict[Lane, int]:

@@ -49,7 +49,10 @@ datasets = sa.Table(
     sa.Column("n_rows", sa.BigInteger, nullable=False),
     sa.Column("arrow_schema", sa.LargeBinary, nullable=False),
     sa.Column("description", sa.LargeBinary, nullable=False),
+    sa.Column("idempotency_key", sa.String(255)),
+    sa.Column("request_digest", sa.String(64)),
     sa.Index("datasets_by_owner", "owner", "id"),
+    _sparse_index("datasets_by_idempotency_key", "owner", "idempotency_key", unique=True),
     _sparse_index("datasets_unfinished", "unfinished_since"),
 )
 
@@ -77,13 +80,16 @@ jobs = sa.Table(
     sa.Column("request_id", sa.String(64), nullable=False),
     sa.Column("idempotency_key", sa.String(255)),
     sa.Column("request_digest", sa.String(64)),
-    # The long values come last, where SQLite need not read past them.
+    # The long values follow those that every query reads, so that SQLite need not read past them.
     sa.Column("error", sa.LargeBinary),
     sa.Column("request", sa.LargeBinary, nullable=False),
     sa.Column("result", sa.LargeBinary),
+    # What it is expected to need, and the `MachineMemory.pool` that it takes this from while it runs.
+    sa.Column("memory_bytes", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("memory_pool", sa.String(128)),
     sa.Index("jobs_by_owner", "owner", "kind", "id"),
     sa.Index("jobs_by_owner_and_status", "owner", "status", "kind", "id"),
-    sa.Index("jobs_by_status", "status", "lane", "id"),
+    sa.Index("jobs_by_status", "status", "lane", "owner", "id"),
     _sparse_index("jobs_by_fit", "fit_id"),
     _sparse_index("jobs_by_dataset", "dataset_id"),
     _sparse_index("jobs_by_expiry", "expires_at"),
@@ -100,6 +106,16 @@ compared_fits = sa.Table(
 
 dataset_chunks = _chunk_table("dataset_chunks", "datasets.id")
 job_chunks = _chunk_table("job_chunks", "jobs.id")
+request_chunks = _chunk_table("request_chunks", "jobs.id")
+
+# The order in which a lane last started a job for each owner: the highest number is the latest.
+turns = sa.Table(
+    "turns",
+    metadata,
+    sa.Column("lane", sa.String(16), primary_key=True),
+    sa.Column("owner", sa.String(64), primary_key=True),
+    sa.Column("number", sa.BigInteger, nullable=False),
+)
 
 workers = sa.Table(
     "workers",
@@ -108,6 +124,8 @@ workers = sa.Table(
     sa.Column("lane", sa.String(16), primary_key=True),
     sa.Column("slots", sa.Integer, nullable=False),
     sa.Column("alive_until", sa.Double, nullable=False),
+    sa.Column("job_bytes", sa.BigInteger, nullable=False),
+    sa.Column("threads", sa.Integer, nullable=False),
 )
 
 # Running totals of the jobs that have ended, which outlive the jobs themselves.

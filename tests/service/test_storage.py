@@ -11,7 +11,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from harness.stores import Postgres
-from postfit_core import datasets, jobs, leases, tables
+from postfit_core import datasets, jobs, leases, scheduling, tables
 from postfit_core.chunks import BATCH_CHUNKS, CHUNK_BYTES, JOB_CHUNKS
 from postfit_core.database import Database
 from postfit_core.job_states import FITS, Kind, Lane
@@ -57,8 +57,12 @@ def submit(db):
     return jobs.submit(db, new_job(), most_queued=100).id
 
 
+def taker(name="worker", lease_seconds=60.0):
+    return scheduling.Taker(name, lease_seconds, memory_pool="machine", pool_bytes=2**30, job_bytes=2**30)
+
+
 def claim(db, seconds=60.0, worker="worker"):
-    job = leases.claim_next(db, Lane.MAIN, worker, seconds)
+    job = scheduling.claim_next(db, Lane.MAIN, taker(worker, seconds))
     return Lease(db, job.id, job.attempt, seconds)
 
 
@@ -81,7 +85,7 @@ def test_the_migrations_build_the_current_schema_and_can_run_again(db):
 def test_racing_workers_claim_each_job_once(db):
     ids = [submit(db) for _ in range(40)]
     with ThreadPoolExecutor(8) as pool:
-        claims = list(pool.map(lambda _: leases.claim_next(db, Lane.MAIN, "worker", 60), range(60)))
+        claims = list(pool.map(lambda _: scheduling.claim_next(db, Lane.MAIN, taker()), range(60)))
     assert sorted(job.id for job in claims if job) == ids
 
 

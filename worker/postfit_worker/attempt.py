@@ -1,10 +1,11 @@
 """One attempt at one job, in a pool process. The keeper renews its lease meanwhile."""
 
 import logging
+import time
 
 import pydantic_core
 
-from postfit_core import leases
+from postfit_core import leases, scheduling
 from postfit_core.job_states import Lane
 from postfit_core.leases import Claim, Lease, LeaseLost
 from postfit_core.logs import log_context
@@ -16,15 +17,26 @@ from postfit_worker.worker import Slot, Worker
 
 log = logging.getLogger(__name__)
 
+_NO_ROOM_SECONDS = 0.1
+
 
 def run_next_job(worker: Worker, lane: Lane, slot: Slot) -> None:
     try:
-        job = leases.claim_next(worker.db, lane, worker.name, worker.settings.lease_seconds)
+        job = _claim_once_there_is_room(worker, lane)
     except ServiceError:
         return  # The database is down. The sweeper sends another ticket once it is back.
     if job is not None:
         with log_context(job_id=job.id, kind=job.kind, attempt=job.attempt, request_id=job.request_id):
             _attempt(worker, lane, slot, job)
+
+
+def _claim_once_there_is_room(worker: Worker, lane: Lane) -> Claim | None:
+    # Keeping the ticket meanwhile spares the sweeper replacing it, and every other, each second.
+    while True:
+        try:
+            return scheduling.claim_next(worker.db, lane, worker.taker)
+        except scheduling.NoRoom:
+            time.sleep(_NO_ROOM_SECONDS)
 
 
 def _attempt(worker: Worker, lane: Lane, slot: Slot, job: Claim) -> None:

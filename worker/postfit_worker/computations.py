@@ -8,6 +8,7 @@ from typing import TypeVar
 import orjson
 from cachetools import TTLCache
 
+from postfit_core import jobs
 from postfit_core.chunks import Bytes
 from postfit_core.database import Database
 from postfit_core.datasets import load_table
@@ -48,7 +49,7 @@ def compute(db: Database, job: Claim, run: Run) -> Outcome:
 
 def _fit(db: Database, job: Claim, run: Run) -> Outcome:
     assert job.dataset_id is not None
-    fitted = fit(_spec(ModelSpec, job), load_table(db, job.dataset_id), run)
+    fitted = fit(_model_spec(db, job), load_table(db, job.dataset_id), run)
     return Outcome(fitted.result, fit_parts(fitted))
 
 
@@ -101,9 +102,19 @@ _COMPUTATIONS: dict[Kind, Callable[[Database, Claim, Run], Outcome]] = {
 }
 
 
-def _spec(spec: type[S], job: Claim) -> S:
-    """The engine's share of the request, which also holds such things as a name and a dataset's id."""
+def _model_spec(db: Database, job: Claim) -> ModelSpec:
     request = orjson.loads(job.request)
+    if request["error_correlation"] is not None:
+        request["error_correlation"] = orjson.loads(jobs.error_correlation(db, job.owner, job.id))
+    return _share_of(request, ModelSpec)
+
+
+def _spec(spec: type[S], job: Claim) -> S:
+    return _share_of(orjson.loads(job.request), spec)
+
+
+def _share_of(request: Mapping[str, object], spec: type[S]) -> S:
+    """The engine's share of a request, which also holds such things as a name and a dataset's id."""
     return spec.model_validate({name: request[name] for name in spec.model_fields if name in request})
 
 

@@ -100,7 +100,7 @@ class _Supervisor:
             if now - pulse.value < _PULSE_OVERDUE_SECONDS
         }
         if slots != self._reported or now >= self._report_due:
-            presence.report(worker.db, worker.name, slots, worker.settings.lease_seconds)
+            presence.report(worker.db, worker.name, slots, worker.settings)
             if slots != self._reported:
                 log.info(
                     "taking jobs",
@@ -115,6 +115,6 @@ class _Supervisor:
             process.join()
         with suppress(ServiceError):  # Their leases then lapse instead.
             leases.hand_back(self._worker.db, self._worker.name)
-            presence.report(self._worker.db, self._worker.name, {}, 0)
+            presence.report(self._worker.db, self._worker.name, {}, self._worker.settings)
         self._worker.db.close()
         log.info("worker stopped")

@@ -7,10 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.sharedctypes import RawArray
 
+import psutil
+
 from postfit_core.brokers.base import Broker
 from postfit_core.database import Database
 from postfit_core.job_states import Lane
 from postfit_core.leases import Claim
+from postfit_core.limits import PROCESS_BYTES
+from postfit_core.machine import machine_memory
+from postfit_core.presence import Capacity
+from postfit_core.scheduling import Taker
 from postfit_core.settings import Settings
 
 
@@ -26,6 +32,8 @@ class Slot(ctypes.Structure):
         ("pid", ctypes.c_int64),
         ("attempt", ctypes.c_int64),
         ("cpu_at_start", ctypes.c_double),
+        ("resident_at_start", ctypes.c_int64),
+        ("reserved_bytes", ctypes.c_int64),
         ("progress", ctypes.c_double),
         ("job_id", ctypes.c_char * 32),
     )
@@ -35,6 +43,7 @@ class Slot(ctypes.Structure):
         self.vacate()
         self.pid, self.job_id, self.attempt = os.getpid(), job.id.encode(), job.attempt
         self.cpu_at_start, self.progress = time.process_time(), 0.0
+        self.resident_at_start, self.reserved_bytes = psutil.Process().memory_info().rss, job.memory_bytes
         self.started_ns = time.monotonic_ns()
         try:
             yield
@@ -64,6 +73,13 @@ class Worker:
 
     def __init__(self, name: str, settings: Settings, db: Database, broker: Broker) -> None:
         self.name, self.settings, self.db, self.broker = name, settings, db, broker
+        self.taker = Taker(
+            name=name,
+            lease_seconds=settings.lease_seconds,
+            memory_pool=machine_memory().pool,
+            pool_bytes=settings.limits.memory_bytes - PROCESS_BYTES,
+            job_bytes=Capacity.of(settings).job_bytes,
+        )
         sizes = {Lane.QUICK: settings.quick_workers, Lane.MAIN: settings.workers}
         self.slots: dict[Lane, list[Slot]] = {
             lane: list(RawArray(Slot, size)) for lane, size in sizes.items()

@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
+import orjson
 from fastapi import APIRouter, Query, Request, Response
 
 from postfit_api import job_flow
-from postfit_api.context import Caller, Cursor, FitId, PageSize
+from postfit_api.context import Call, Caller, Cursor, FitId, PageSize
 from postfit_api.job_flow import PREFER_HEADER, Admission, Submission, documented_submission
 from postfit_api.json_body.route import JsonRoute
-from postfit_api.requests import FitRequest
+from postfit_api.requests import FitRequest, MatrixOfFit
 from postfit_api.responses import FitJob, FitPage, json_response, render_job
 from postfit_core import jobs
 from postfit_core.job_states import FITS, Kind, Status
@@ -25,11 +26,19 @@ async def create_fit(body: FitRequest, request: Request) -> Response:
 
     def admit() -> Admission:
         shape = submission.shape_of(body)
-        spec = ModelSpec.model_construct(**{name: getattr(body, name) for name in ModelSpec.model_fields})
-        admitted = check_fit(spec, shape.schema, shape.rows, submission.call.settings.limits)
+        admitted = check_fit(
+            _model_spec(submission.call, body), shape.schema, shape.rows, submission.call.settings.limits
+        )
         return Admission(admitted.cost, dict(admitted.spec))
 
     return await submission.submit(Kind.FIT, body, admit)
+
+
+def _model_spec(call: Call, body: FitRequest) -> ModelSpec:
+    fields = {name: getattr(body, name) for name in ModelSpec.model_fields}
+    if isinstance(given := body.error_correlation, MatrixOfFit):
+        fields["error_correlation"] = orjson.loads(jobs.error_correlation(call.db, call.owner, given.fit_id))
+    return ModelSpec.model_construct(**fields)
 
 
 @router.get("/fits", response_model=FitPage)
@@ -48,6 +57,12 @@ def list_fits(
 async def get_fit(fit_id: FitId, request: Request) -> Response:
     """The fit's status and progress, and its result once it has one."""
     return await job_flow.get_job(request, fit_id, FITS)
+
+
+@router.get("/fits/{fit_id}/error-correlation", response_model=list[list[float]])
+def get_error_correlation(fit_id: FitId, call: Caller) -> Response:
+    """The matrix that the fit was given, which its `request` only refers to."""
+    return Response(jobs.error_correlation(call.db, call.owner, fit_id), media_type="application/json")
 
 
 @router.post("/fits/{fit_id}/cancel", response_model=FitJob)
