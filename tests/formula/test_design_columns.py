@@ -39,6 +39,52 @@ def test_columns(learn, right_side, columns):
     assert [name.replace(" ", "") for name in learn(f"y ~ {right_side}")[1].columns] == columns.split()
 
 
+# As in R 4.2, but that a plain column of 0 and 1 is called `t`, not `tTRUE`.
+@pytest.mark.parametrize(
+    ("right_side", "columns"),
+    [
+        ("t * x", "Intercept t x t:x"),
+        ("t/x", "Intercept t t[FALSE]:x t[TRUE]:x"),
+        ("0 + t + b", "t[FALSE] t[TRUE] b[v]"),
+        ("0 + b + t", "b[u] b[v] t"),
+        ("t/b", "Intercept t t[FALSE]:b[v] t[TRUE]:b[v]"),
+        ("I(z > 5):x", "Intercept I(z>5)[FALSE]:x I(z>5)[TRUE]:x"),
+        ("I(1 * t):x", "Intercept I(1*t):x"),
+        ("x + (0 + t | k)", "t[FALSE] t[TRUE]"),
+    ],
+)
+def test_truth_values_follow_the_marginality_rules(learn, table, right_side, columns):
+    truth = table["z"].to_numpy() > 5
+    design = learn(f"y ~ {right_side}", columns={"t": truth})[1]
+    names = design.groups[0].columns if design.groups else design.columns
+    assert [name.replace(" ", "") for name in names] == columns.split()
+    if "I(" not in right_side:
+        as_text = learn(f"y ~ {right_side}", columns={"t": np.where(truth, "yes", "no")})[1]
+        np.testing.assert_array_equal(design.x, as_text.x)
+
+
+@pytest.mark.parametrize(
+    ("term", "others"),
+    [
+        ("relevel(a, ref = 2)", ["p", "r"]),
+        ("relevel(factor(a, levels = c('r', 'q', 'p')), 3)", ["r", "q"]),
+        ("relevel(factor(k), ref = 3)", ["2", "10"]),
+        ("relevel(factor(k), ref = '2')", ["10", "33"]),
+        ("relevel(factor(k), ref = 33)", ["2", "10"]),
+    ],
+)
+def test_a_number_in_relevel_counts_the_levels(learn, term, others):
+    assert [name[name.index("[") + 1 : -1] for name in learn(f"y ~ {term}")[1].columns[1:]] == others
+
+
+def test_a_proportion_with_weights_gives_successes_and_trials(learn):
+    data = {"p": [0.33, 0.25, 1, 2 / 7], "n": [3, 8, 5, 7]}
+    design = learn("p ~ 1", data, family="binomial", weights="n")[1]
+    assert (design.y.tolist(), design.trials.tolist(), design.weights) == ([1, 2, 5, 2], data["n"], None)
+    design = learn("p ~ 1", data | {"p": [0, 1, 1, 0]}, family="binomial", weights="n")[1]
+    assert (design.trials, design.weights.tolist()) == (None, data["n"])
+
+
 def by_sorted_columns(matrix):
     matrix = np.asarray(matrix, dtype=float)
     return matrix[:, np.argsort(np.sin(np.arange(len(matrix))) @ matrix)]
@@ -101,7 +147,7 @@ def test_transforms_are_free_of_units(learn, table, term):
     ],
 )
 def test_arithmetic(learn, table, expression, expected):
-    found = learn(f"y ~ 0 + I({expression})")[1].x[:, 0]
+    found = learn(f"y ~ I({expression})")[1].x[:, 1]
     np.testing.assert_allclose(found, expected(*(table[name].to_numpy() for name in "xza")))
 
 

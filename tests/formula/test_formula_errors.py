@@ -19,6 +19,7 @@ from postfit_engine.limits import Limits
 from postfit_engine.spec.model import ModelSpec
 
 SUM_OF_40 = " + ".join(f"I(x + {i})" for i in range(40))
+ONLY_U_IS_COMPLETE = {"z": [1, 2, None, None] * 12, "x": [None, *range(47)]}
 
 
 @pytest.mark.parametrize(
@@ -82,6 +83,13 @@ def spoiled(value, filler=1.5):
         ("a ~ x", {}, "two levels, and it has 3"),
         ("y ~ a", {"columns": {"a": ["p"] * 48}}, "a has only one level"),
         ("y ~ (1 | k)", {"columns": {"k": [1] * 48}}, "'k' has only one level"),
+        ("y ~ x + z + b", {"columns": ONLY_U_IS_COMPLETE}, r"24 row.*missing values in 'z' \(24\)\."),
+        ("y ~ x + z + (1 | b)", {"columns": ONLY_U_IS_COMPLETE}, r"missing values in 'z' \(24\)\."),
+        ("b ~ x + z", {"columns": ONLY_U_IS_COMPLETE}, r"missing values in 'z' \(24\)\."),
+        ("y ~ x + a", {"columns": ONLY_U_IS_COMPLETE | {"a": ["p"] * 48}}, "Remove it from"),
+        ("y ~ relevel(factor(k), ref = 2)", {}, 'ref = "10" for the first, or ref = "2"'),
+        ("I(k / 40) ~ x", {"family": "binomial", "weights": "z"}, "proportion must be whole"),
+        ("I(k / 40) ~ x", {"family": "binomial", "weights": "k"}, "0.25 in row 1.*10 trials"),
         ("y ~ factor(a, ref = 's')", {}, "'s' is not a level"),
         ("y ~ factor(a, levels = c('p', 'q'))", {}, "'r' in row 3"),
         ("y ~ I(a == 'P')", {}, "'P'.*never"),

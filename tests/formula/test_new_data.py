@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from postfit_engine.design.build import apply_recipe, factor_codes, grouping_of
-from postfit_engine.design.recipe import Recipe
+from postfit_engine.design.build import apply_recipe, factor_codes, grouping_of, relearn_design
+from postfit_engine.design.recipe import Effects, Recipe
 from postfit_engine.errors import ModelError
 from postfit_engine.limits import Limits
 
@@ -45,6 +45,31 @@ def test_a_level_is_found_however_its_number_is_spelled(learn, spelled):
 def test_a_padded_code_is_not_a_new_group_when_it_comes_as_a_number(learn):
     recipe = learn("y ~ (1 | a)", columns={"a": ["01", "02"] * 24})[0]
     assert apply(recipe, {"a": [2]}).groups[0].grouping.index.tolist() == [1]
+
+
+@pytest.mark.parametrize("given", [[True, False], [1, 0], [1.0, 0.0]])
+def test_a_truth_value_may_come_as_a_number(learn, given):
+    recipe = learn("y ~ t/x", columns={"t": [True, False] * 24})[0]
+    assert apply(recipe, {"t": given, "x": [5, 7]}).x.tolist() == [[1, 1, 0, 5], [1, 0, 7, 0]]
+
+
+def test_a_stored_coding_outranks_the_formula(learn, table):
+    table = table.append_column("t", pa.array([True, False] * 24))
+    one_column = Effects(has_intercept=False, terms=((("t", "numbers"),),), columns=("t",))
+    stored = learn("y ~ 0 + t", table)[0].model_copy(update={"fixed": one_column, "factors": {}})
+    assert apply(stored, {"t": [True, False]}).x.tolist() == [[1], [0]]
+    assert relearn_design(stored, table, Limits())[1].columns == ("t",)
+
+
+def test_the_level_that_relevel_counted_need_not_be_in_new_data(learn):
+    assert apply(learn("y ~ relevel(a, ref = 2)")[0], {"a": ["r", "p"]}).x.tolist() == [[1, 0, 1], [1, 1, 0]]
+
+
+def test_a_proportion_is_one_in_new_data_and_in_any_fold(learn):
+    recipe = learn("p ~ 1", {"p": [0.5, 1], "n": [4, 3]}, family="binomial", weights="n")[0]
+    whole = pa.table({"p": [0, 1], "n": [4, 3]})
+    for design in (apply(recipe, whole), relearn_design(recipe, whole, Limits())[1]):
+        assert (design.y.tolist(), design.trials.tolist(), design.weights) == ([0, 3], [4, 3], None)
 
 
 def test_new_groups_are_numbered_on(learn):

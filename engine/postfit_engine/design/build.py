@@ -11,7 +11,7 @@ from postfit_engine.design.fill import fill, term_width
 from postfit_engine.design.matrices import Design, Grouping, GroupTerm, TermSpan
 from postfit_engine.design.names import column_names
 from postfit_engine.design.outline import check_columns, check_new_data, outline, require_columns
-from postfit_engine.design.recipe import Effects, Recipe
+from postfit_engine.design.recipe import Effects, GroupingRecipe, Recipe
 from postfit_engine.design.rows import Rows, positions_with_values
 from postfit_engine.design.variables import SMALLEST, Column, Variables
 from postfit_engine.errors import ModelError, listed
@@ -31,6 +31,16 @@ def learn_design(spec: ModelSpec, table: pa.Table, limits: Limits) -> tuple[Reci
         raise ModelError(f"{cause or 'The data has no rows'}, so there is nothing to fit.")
     _check_cells(positions.size, max(sketch.n_terms, sketch.n_variable_columns), limits)
     builder = _Builder(sketch.draft, table, positions, training=True)
+    if spec.family == "binomial":
+        builder.take_weights_as_trials()
+    builder.learn(limits)
+    return builder.recipe, builder.design()
+
+
+def relearn_design(recipe: Recipe, table: pa.Table, limits: Limits) -> tuple[Recipe, Design]:
+    """The same terms in the same coding, with levels, means and knots learned again from these rows."""
+    draft = recipe.model_copy(update={"factors": {}, "transforms": {}})
+    builder = _Builder(draft, table, complete_rows(recipe, table), training=True)
     builder.learn(limits)
     return builder.recipe, builder.design()
 
@@ -79,22 +89,34 @@ class _Builder:
         self.factors = Factors(self.variables, dict(recipe.factors))
         self.numeric: dict[str, list[Column]] = {}
 
+    def take_weights_as_trials(self) -> None:
+        """R's way to give trials: a response of proportions, with the number in each as its weight."""
+        draft = self.recipe
+        if draft.weights is None or draft.trials or draft.failures or draft.text_response:
+            return
+        y = self.variables.vector(parse_stored(draft.response))
+        if ((y > 0) & (y < 1)).any():
+            changes = {"weights": None, "trials": draft.weights, "response_is_share": True}
+            changes["response_name"] = f"{draft.response_name} * {draft.weights}"
+            self.recipe = draft.model_copy(update=changes)
+
     def learn(self, limits: Limits) -> None:
         """Fill in the draft recipe."""
         draft, factors = self.recipe, self.factors
         if draft.text_response and len(levels := factors.learn(draft.response)) != 2:
+            remedy = f'To model one level against the rest, write I({clipped(draft.response)} == "level").'
+            loss = self._lost_levels(draft.response) if len(levels) == 1 else None
             raise ModelError(
                 f"The response {quoted(draft.response_name)} is text, so it must have two levels, and it has "
-                f"{len(levels)}: {listed([quoted(level) for level in levels])}. "
-                f'To model one level against the rest, write I({clipped(draft.response)} == "level").'
+                f"{len(levels)}: {listed([quoted(level) for level in levels])}. " + (loss or remedy)
             )
         predictors = _factor_variables(*draft.all_effects)
         for variable in predictors:
             if len(levels := factors.learn(variable)) < 2:
                 raise ModelError(
-                    f"The factor {clipped(variable)} has only one level, {quoted(levels[0])}, in "
-                    "the rows used, "
-                    "so it has no effect to estimate. Remove it from the formula."
+                    f"The factor {clipped(variable)} has only one level, {quoted(levels[0])}, in the rows "
+                    "used, so it has no effect to estimate. "
+                    + (self._lost_levels(variable) or "Remove it from the formula.")
                 )
         self._read_numeric_variables()
         self._check_size(predictors, limits)
@@ -106,11 +128,11 @@ class _Builder:
 
         groups = tuple(
             group.model_copy(
-                update={"effects": named(group.effects), "grouping": factors.learn_grouping(group.grouping)}
+                update={"effects": named(group.effects), "grouping": self._learn_grouping(group.grouping)}
             )
             for group in draft.groups
         )
-        variance_by = draft.variance_by and factors.learn_grouping(draft.variance_by)
+        variance_by = draft.variance_by and self._learn_grouping(draft.variance_by)
         # The response, the offsets and the groupings may hold transforms too.
         for spelling in (draft.response, draft.failures, *draft.offsets):
             if spelling and not isinstance(node := parse_stored(spelling), Name):
@@ -128,11 +150,9 @@ class _Builder:
     def design(self) -> Design:
         recipe, rows = self.recipe, self.variables.rows
         self._read_numeric_variables()
-        y = self._response()
-        trials = None if recipe.trials is None else self._counts(Name(recipe.trials), "`trials`")
-        if recipe.failures is not None:
-            trials = self._counts(parse_stored(recipe.response), "The successes of cbind")
-            trials += self._counts(parse_stored(recipe.failures), "The failures of cbind")
+        y, trials = self._response(), self._trials()
+        if recipe.response_is_share and y is not None and trials is not None:
+            y = self._successes(y, trials)
         offsets = [self.variables.vector(parse_stored(offset)) for offset in recipe.offsets]
         return Design(
             rows=rows.positions,
@@ -151,6 +171,35 @@ class _Builder:
             variance_by=self.factors.grouping(recipe.variance_by) if recipe.variance_by else None,
             x=fill(recipe.fixed, self.numeric, self.factors, self.variables),
             warnings=self._warnings() if self.training else (),
+        )
+
+    def _learn_grouping(self, draft: GroupingRecipe) -> GroupingRecipe:
+        grouping = self.factors.learn_grouping(draft)
+        if len(levels := self.factors.level_names(grouping)) < 2:
+            raise ModelError(
+                f"The grouping {quoted(grouping.name)} has only one level, {quoted(levels[0])}, in the rows "
+                "used, so nothing can vary by it. "
+                + (self._lost_levels(*grouping.variables) or "Remove it, or add other groups.")
+            )
+        return grouping
+
+    def _lost_levels(self, *spellings: str) -> str | None:
+        """Why these variables have one level each, if their other levels went with the dropped rows."""
+        nodes = [parse_stored(spelling) for spelling in spellings]
+        present = positions_with_values(self.table, names_under(*nodes))
+        variables = Variables(Rows.of(self.table, present), dict(self.variables.learned), training=False)
+        try:
+            codes = np.array([variables.labels(node).codes for node in nodes])
+        except ModelError:  # The dropped rows need not hold values that the formula can use.
+            return None
+        a_kept_row = np.searchsorted(present, self.variables.rows.positions[0])
+        lost = present[(codes != codes[:, [a_kept_row]]).any(axis=0)]
+        if not lost.size:
+            return None
+        return (
+            f"Its {lost.size:,} row(s) of other levels were dropped for missing values in "
+            f"{_gaps(self.recipe, self.table.take(lost))}. Fill those in, or leave out the column that "
+            "lacks them."
         )
 
     def _read_numeric_variables(self) -> None:
@@ -193,6 +242,29 @@ class _Builder:
         y = np.full(rows.count, np.nan)
         y[np.searchsorted(rows.positions, observed)] = values
         return y
+
+    def _trials(self) -> Floats | None:
+        recipe = self.recipe
+        if recipe.failures is not None:
+            successes = self._counts(parse_stored(recipe.response), "The successes of cbind")
+            return successes + self._counts(parse_stored(recipe.failures), "The failures of cbind")
+        role = "The `weights` of a proportion" if recipe.response_is_share else "`trials`"
+        return None if recipe.trials is None else self._counts(Name(recipe.trials), role)
+
+    def _successes(self, shares: Floats, trials: Floats) -> Floats:
+        successes: Floats = np.rint(shares * trials)
+        # Proportions are often saved rounded, as 0.33 for one in three.
+        is_rounded = [np.abs(shares - np.round(shares, digits)) < 1e-9 for digits in range(2, 6)]
+        slack = np.select(is_rounded, [0.5 * 10.0**-digits for digits in range(2, 6)]) + 1e-6
+        is_wrong = (np.abs(shares * trials - successes) > slack * trials) | (shares < 0) | (shares > 1)
+        if is_wrong.any():
+            first = int(np.argmax(is_wrong))
+            raise ModelError(
+                f"{clipped(self.recipe.response)} is {shares[first]:.12g} {self.variables.place(first)}, "
+                f"which is no proportion of the {trials[first]:.0f} trials that `weights` gives there. "
+                "Correct that row, or give the counts as cbind(successes, failures)."
+            )
+        return successes
 
     def _group_terms(self) -> tuple[GroupTerm, ...]:
         terms = []

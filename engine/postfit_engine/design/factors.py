@@ -37,11 +37,6 @@ class Factors:
             grouping = grouping.model_copy(update={"combinations": tuple(combinations)})
         else:
             self._labels_and_codes(grouping.variables[0])
-        if len(levels := self._level_names(grouping)) < 2:
-            raise ModelError(
-                f"The grouping {quoted(grouping.name)} has only one level, {quoted(levels[0])}, in the rows "
-                "used, so nothing can vary by it. Remove it, or add other groups."
-            )
         return grouping
 
     def codes(self, variable: str) -> Ints:
@@ -65,7 +60,7 @@ class Factors:
             known = {combination: position for position, combination in enumerate(grouping.combinations)}
             positions = np.array([known.get(combination, -1) for combination in found], dtype=np.int64)
             index = _number_on(positions, len(known))[codes]
-        return Grouping(grouping.name, self._level_names(grouping), index)
+        return Grouping(grouping.name, self.level_names(grouping), index)
 
     def _labels_and_codes(self, variable: str) -> tuple[Labels, Ints]:
         """Codes follow the known levels, and run on past them for new ones."""
@@ -93,7 +88,7 @@ class Factors:
             _, firsts, codes = np.unique(key, return_index=True, return_inverse=True)
         return list(zip(*(column[firsts].tolist() for column in columns), strict=True)), codes
 
-    def _level_names(self, grouping: GroupingRecipe) -> tuple[str, ...]:
+    def level_names(self, grouping: GroupingRecipe) -> tuple[str, ...]:
         levels = [self.known[variable].levels for variable in grouping.variables]
         if len(levels) == 1:
             return levels[0]

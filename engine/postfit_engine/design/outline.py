@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from math import prod
+from typing import Literal
 
 import pyarrow as pa
 
@@ -21,7 +22,13 @@ from postfit_engine.formula.wording import quoted, shown, suggestion
 from postfit_engine.limits import Limits
 from postfit_engine.spec.model import ModelSpec
 
-_FACTOR = 0  # in place of a width, which only the values can tell
+
+@dataclass(frozen=True)
+class _Shape:
+    """What a variable gives to a design."""
+
+    kind: Literal["numbers", "factor", "truth"]
+    width: int = 1  # of numbers, which are several columns if they are a basis
 
 
 @dataclass(frozen=True)
@@ -77,18 +84,18 @@ def outline(spec: ModelSpec, schema: pa.Schema, limits: Limits) -> Outline:
 
     if isinstance(response, Name):
         variables.rows.check_no_odd_cell(response.name)
-    widths = {spelling: _width(node, variables) for spelling, node in in_terms.items()}
+    shapes = {spelling: _shape(node, variables) for spelling, node in in_terms.items()}
     draft = Recipe(
         response_name=left.name if isinstance(left, Name) else spell(left),
         response=spell(response),
         failures=spell(failures) if failures else None,
-        text_response=_width(response, variables) == _FACTOR and not failures,
-        fixed=_code(predictors.fixed, widths),
+        text_response=_shape(response, variables).kind == "factor" and not failures,
+        fixed=_code(predictors.fixed, shapes),
         offsets=tuple(map(spell, offsets)),
         groups=tuple(
             GroupRecipe(
                 grouping=_grouping(group.grouping),
-                effects=_code(group.effects, widths),
+                effects=_code(group.effects, shapes),
                 correlated=group.correlated,
             )
             for group in predictors.varying
@@ -101,16 +108,16 @@ def outline(spec: ModelSpec, schema: pa.Schema, limits: Limits) -> Outline:
         needed_columns=tuple(dict.fromkeys(needed)),
     )
     for node in in_groupings.values():
-        _width(node, variables, as_grouping=True)
+        _shape(node, variables, as_grouping=True)
     _check_vectors(draft, variables, with_response=True)
     _check_no_effect_repeats(draft.groups)
-    n_terms, *group_widths = (_fewest_columns(effects, widths) for effects in draft.all_effects)
+    n_terms, *group_widths = (_fewest_columns(effects, shapes) for effects in draft.all_effects)
     check_columns(n_terms + sum(group_widths), limits)
     return Outline(
         draft,
         n_terms,
         n_group_terms=sum(1 if g.correlated else w for g, w in zip(draft.groups, group_widths, strict=True)),
-        n_variable_columns=sum(width or 1 for width in widths.values()) + len(draft.groups),
+        n_variable_columns=sum(shape.width for shape in shapes.values()) + len(draft.groups),
     )
 
 
@@ -174,18 +181,16 @@ def _check_response_is_apart(
         )
 
 
-def _width(node: Node, variables: Variables, as_grouping: bool = False) -> int:
-    """How many columns a numeric variable makes, or `_FACTOR`."""
-    if isinstance(node, Name):
-        kind = variables.rows.kinds[node.name]
-        if kind == "date" and not as_grouping:
-            raise dates_need_a_reading(node)
-        return 1 if kind == "number" else _FACTOR
+def _shape(node: Node, variables: Variables, as_grouping: bool = False) -> _Shape:
+    if isinstance(node, Name) and variables.rows.kinds[node.name] == "date" and not as_grouping:
+        raise dates_need_a_reading(node)
     value = variables.labels(node) if as_grouping else variables.evaluate(node)
-    shape = value.codes.shape if isinstance(value, Labels) else value.shape
-    if not shape:
+    dimensions = value.codes.shape if isinstance(value, Labels) else value.shape
+    if not dimensions:
         raise ModelError(f"{shown(node)} uses no column. Put backticks, not quotes, around a column's name.")
-    return _FACTOR if isinstance(value, Labels) else prod(shape[1:])
+    if isinstance(value, Labels):
+        return _Shape("factor")
+    return _Shape("truth") if value.dtype == bool else _Shape("numbers", prod(dimensions[1:]))
 
 
 def _check_vectors(recipe: Recipe, variables: Variables, with_response: bool) -> None:
@@ -201,7 +206,7 @@ def _check_vectors(recipe: Recipe, variables: Variables, with_response: bool) ->
             raise ModelError(f"`{role}` needs a column of numbers, and {quoted(name)} holds text or dates.")
 
 
-def _code(terms: Sum, widths: Mapping[str, int]) -> Effects:
+def _code(terms: Sum, shapes: Mapping[str, _Shape]) -> Effects:
     """R's marginality rule: a factor takes contrasts if the rest of its term lies in an earlier term."""
     earlier: set[frozenset[str]] = {frozenset()}
     holders: defaultdict[str, set[int]] = defaultdict(set)  # the earlier terms that hold each variable
@@ -212,14 +217,18 @@ def _code(terms: Sum, widths: Mapping[str, int]) -> Effects:
         spellings = [spell(node) for node in term]
         parts: list[tuple[str, Coding]] = []
         for variable in spellings:
-            if widths[variable] != _FACTOR:
+            if shapes[variable].kind == "numbers":
                 parts.append((variable, "numbers"))
                 continue
             margin = frozenset(spellings) - {variable}
             has_margin = margin in earlier or bool(
                 set.intersection(*sorted((holders[other] for other in margin), key=len))
             )
-            parts.append((variable, "contrasts" if has_margin and not lacks_baseline else "indicators"))
+            if lacks_baseline or not has_margin:
+                parts.append((variable, "indicators"))
+            else:
+                # The one contrast of a truth value is its own column of 0 and 1, under its own name.
+                parts.append((variable, "numbers" if shapes[variable].kind == "truth" else "contrasts"))
             lacks_baseline = False
         for variable in spellings:
             holders[variable].add(position)
@@ -228,10 +237,10 @@ def _code(terms: Sum, widths: Mapping[str, int]) -> Effects:
     return Effects(has_intercept=terms.has_intercept, terms=tuple(coded))
 
 
-def _fewest_columns(effects: Effects, widths: Mapping[str, int]) -> int:
+def _fewest_columns(effects: Effects, shapes: Mapping[str, _Shape]) -> int:
     """Counts each factor as having two levels."""
     return effects.has_intercept + sum(
-        prod(widths[variable] or (2 if coding == "indicators" else 1) for variable, coding in term)
+        prod(2 if coding == "indicators" else shapes[variable].width for variable, coding in term)
         for term in effects.terms
     )
 

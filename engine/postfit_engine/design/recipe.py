@@ -54,6 +54,7 @@ class Recipe(_Stored):
     groups: tuple[GroupRecipe, ...]
     weights: str | None
     trials: str | None
+    response_is_share: bool = False  # of `trials`, which the request gave as `weights`
     known_sd: str | None
     variance_by: GroupingRecipe | None
     response_columns: tuple[str, ...]

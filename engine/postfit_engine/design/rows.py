@@ -62,7 +62,9 @@ class Rows:
     def values(self, name: str, start: int = 0, stop: int | None = None) -> Numbers:
         """A numeric column in its own type."""
         column = self._column(name, start, stop)
-        return np.empty(0) if column is None else np.asarray(column.to_numpy())
+        if column is None:
+            return np.empty(0, bool if pa.types.is_boolean(self._schema.field(name).type) else float)
+        return np.asarray(column.to_numpy())
 
     def labels(self, name: str) -> Labels:
         kind = self.kinds[name]

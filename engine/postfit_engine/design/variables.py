@@ -3,14 +3,14 @@
 import numpy as np
 from pydantic import ValidationError
 
-from postfit_engine.arrays import Floats
+from postfit_engine.arrays import Bools, Floats
 from postfit_engine.design.rows import LazyColumn, Rows
 from postfit_engine.errors import ModelError, listed
-from postfit_engine.formula.expressions import Evaluator, Value, as_tuple, bind, option_value
+from postfit_engine.formula.expressions import Evaluator, Option, Value, as_tuple, bind, option_value
 from postfit_engine.formula.labels import Labels
 from postfit_engine.formula.transforms import TRANSFORMS, Learned, Transform, UnsuitableValues
-from postfit_engine.formula.tree import Call, Name, Node, spell, spell_value
-from postfit_engine.formula.wording import quoted, shown
+from postfit_engine.formula.tree import Call, Name, Node, enclose, spell, spell_value
+from postfit_engine.formula.wording import clipped, quoted, shown
 
 Column = Floats | LazyColumn
 # With the options that may be given by position.
@@ -152,6 +152,8 @@ class Variables(Evaluator):
             if len(reference := _level_names(options["ref"])) != 1:
                 raise ModelError(f"In {shown(call)}, ref must be one level.")
             is_reference = labels.positions_in(reference, from_text=True) == 0
+            if call.function == "relevel" and self._training:
+                is_reference = _counted_reference(call, option_value(options["ref"]), labels, is_reference)
             if self._training and labels.levels and not is_reference.any():
                 raise ModelError(
                     f"In {shown(call)}, the reference {quoted(reference[0])} is not a level of "
@@ -181,6 +183,21 @@ def dates_need_a_reading(node: Node) -> ModelError:
         f"Column {name} holds dates. Write days({name}) for a trend in days since 1970 (the dates must be "
         f"written like 2024-03-31), factor({name}) for an effect of each date, or leave the column out."
     )
+
+
+def _counted_reference(call: Call, ref: Option, labels: Labels, is_named: Bools) -> Bools:
+    """In R's relevel a number counts the levels, where the other functions take it as a level's name."""
+    [number] = as_tuple(ref)
+    if not isinstance(number, float) or number not in range(1, len(labels.levels) + 1):
+        return is_named
+    is_counted: Bools = np.arange(1, len(labels.levels) + 1) == number
+    if (is_named & ~is_counted).any():
+        counted, named = (enclose(labels.levels[int(np.argmax(one))], '"') for one in (is_counted, is_named))
+        raise ModelError(
+            f"In {shown(call)}, ref could mean level number {number:.0f}, as it does in R, or the level of "
+            f"that name. Write ref = {clipped(counted)} for the first, or ref = {named} for the second."
+        )
+    return is_counted
 
 
 def _level_names(node: Node) -> list[str]:
