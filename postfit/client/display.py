@@ -25,7 +25,10 @@ def fit_view(request: Mapping[str, Any], result: FitResult, parameters: Sequence
         plain(request["formula"], "bold"),
         plain(f"{request['family']} family, {request['link']} link, {result.n_obs:,} rows{dropped}"),
         plain(f"{result.method}, {sampler['chains']} × {sampler['draws']:,} draws, seed {sampler['seed']}"),
-        _table(["", "mean", "sd", "2.5%", "97.5%", "P(>0)", "R-hat", "ESS"], map(_estimate_row, parameters)),
+        _table(
+            ["", "median", "mean", "sd", "2.5%", "97.5%", "P(>0)", "R-hat", "ESS"],
+            map(_estimate_row, parameters),
+        ),
         plain(", ".join([*shown_scores, f"R² {_fixed(criteria['r2'], 3)}"])),
         plain("Converged.", "green")
         if result.converged
@@ -75,10 +78,13 @@ def _visible(text: str) -> str:
 
 
 def _estimate_row(estimate: Estimate) -> list[str]:
-    values = (estimate.mean, estimate.sd, estimate.lower, estimate.upper)
+    values = (estimate.median, estimate.mean, estimate.sd, estimate.lower, estimate.upper)
+    spread = estimate.sd
+    if spread is None and estimate.lower is not None and estimate.upper is not None:
+        spread = (estimate.upper - estimate.lower) / 4  # a normal posterior's sd, near enough
     return [
         estimate.name,
-        *(_to_precision_of(value, estimate.sd) for value in values),
+        *(_to_precision_of(value, spread) for value in values),
         _fixed(estimate.prob_positive, 3),
         _fixed(estimate.rhat, 3),
         _fixed(estimate.ess_bulk, 0),

@@ -7,6 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from postfit_engine.design.build import apply_recipe, complete_rows
+from postfit_engine.limits import Limits
+
 
 # The columns and their order are those of R 4.2's model.matrix.
 @pytest.mark.parametrize(
@@ -83,6 +86,15 @@ def test_a_proportion_with_weights_gives_successes_and_trials(learn):
     assert (design.y.tolist(), design.trials.tolist(), design.weights) == ([1, 2, 5, 2], data["n"], None)
     design = learn("p ~ 1", data | {"p": [0, 1, 1, 0]}, family="binomial", weights="n")[1]
     assert (design.trials, design.weights.tolist()) == (None, data["n"])
+
+
+def test_an_empty_cell_of_a_frequency_table_is_no_row(learn):
+    data = {"y": [1, 0, None, 1, None], "g": list("acbba"), "n": [2, 0, 0, 5, 1]}
+    recipe, design = learn("y ~ g", data, family="binomial", weights="n")
+    assert (design.rows.tolist(), design.columns, design.n_dropped) == ([0, 3], ("Intercept", "g[b]"), 1)
+    assert "'y' (1)" in design.warnings[0].detail
+    assert complete_rows(recipe, pa.table(data)).tolist() == [0, 3]
+    assert apply_recipe(recipe, pa.table({"g": ["b"], "n": [0], "y": [1]}), Limits()).y.tolist() == [1]
 
 
 def by_sorted_columns(matrix):

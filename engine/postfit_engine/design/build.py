@@ -1,11 +1,16 @@
 """Learn a recipe from a table, and follow it."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pyarrow as pa
 
 from postfit_engine.arrays import Bools, Floats, Ints
+from postfit_engine.design.amounts import (
+    known_sds_of,
+    successes_of,
+    trials_of,
+    weights_of,
+    with_weights_as_trials,
+)
 from postfit_engine.design.factors import Factors
 from postfit_engine.design.fill import fill, term_width
 from postfit_engine.design.matrices import Design, Grouping, GroupTerm, TermSpan
@@ -13,11 +18,12 @@ from postfit_engine.design.names import column_names
 from postfit_engine.design.outline import check_columns, check_new_data, outline, require_columns
 from postfit_engine.design.recipe import Effects, GroupingRecipe, Recipe
 from postfit_engine.design.rows import Rows, positions_with_values
-from postfit_engine.design.variables import SMALLEST, Column, Variables
+from postfit_engine.design.variables import Column, Variables
 from postfit_engine.errors import ModelError, listed
+from postfit_engine.families.base import family_named
 from postfit_engine.formula.parser import parse_stored
-from postfit_engine.formula.tree import Name, Node, names_under
-from postfit_engine.formula.wording import clipped, quoted, shown
+from postfit_engine.formula.tree import Name, names_under
+from postfit_engine.formula.wording import clipped, quoted
 from postfit_engine.limits import Limits
 from postfit_engine.results.base import Notice
 from postfit_engine.spec.model import ModelSpec
@@ -25,14 +31,16 @@ from postfit_engine.spec.model import ModelSpec
 
 def learn_design(spec: ModelSpec, table: pa.Table, limits: Limits) -> tuple[Recipe, Design]:
     sketch = outline(spec, table.schema, limits)
-    positions = complete_rows(sketch.draft, table)
+    draft = sketch.draft
+    if family_named(spec.family, spec.link).discrete:
+        draft = draft.model_copy(update={"counted_by": spec.weights})
+    positions = complete_rows(draft, table)
     if not positions.size:
-        cause = f"Every row is missing a value, in {_gaps(sketch.draft, table)}" if table.num_rows else None
-        raise ModelError(f"{cause or 'The data has no rows'}, so there is nothing to fit.")
+        raise ModelError(f"{_why_no_row_is_kept(draft, table)}, so there is nothing to fit.")
     _check_cells(positions.size, max(sketch.n_terms, sketch.n_variable_columns), limits)
-    builder = _Builder(sketch.draft, table, positions, training=True)
+    builder = _Builder(draft, table, positions, training=True)
     if spec.family == "binomial":
-        builder.take_weights_as_trials()
+        builder.recipe = with_weights_as_trials(draft, builder.variables)
     builder.learn(limits)
     return builder.recipe, builder.design()
 
@@ -55,7 +63,8 @@ def apply_recipe(recipe: Recipe, table: pa.Table, limits: Limits) -> Design:
 
 def complete_rows(recipe: Recipe, table: pa.Table) -> Ints:
     """The rows that `learn_design` keeps."""
-    return positions_with_values(table, recipe.used_columns)
+    positions = positions_with_values(table, recipe.used_columns)
+    return positions[~_counted_no_times(recipe, table)[positions]]
 
 
 def factor_codes(recipe: Recipe, table: pa.Table) -> dict[str, Ints]:
@@ -88,17 +97,6 @@ class _Builder:
         self.variables = Variables(Rows.of(table, positions), dict(recipe.transforms), training)
         self.factors = Factors(self.variables, dict(recipe.factors))
         self.numeric: dict[str, list[Column]] = {}
-
-    def take_weights_as_trials(self) -> None:
-        """R's way to give trials: a response of proportions, with the number in each as its weight."""
-        draft = self.recipe
-        if draft.weights is None or draft.trials or draft.failures or draft.text_response:
-            return
-        y = self.variables.vector(parse_stored(draft.response))
-        if ((y > 0) & (y < 1)).any():
-            changes = {"weights": None, "trials": draft.weights, "response_is_share": True}
-            changes["response_name"] = f"{draft.response_name} * {draft.weights}"
-            self.recipe = draft.model_copy(update=changes)
 
     def learn(self, limits: Limits) -> None:
         """Fill in the draft recipe."""
@@ -150,13 +148,13 @@ class _Builder:
     def design(self) -> Design:
         recipe, rows = self.recipe, self.variables.rows
         self._read_numeric_variables()
-        y, trials = self._response(), self._trials()
+        y, trials, dropped = self._response(), trials_of(recipe, self.variables), self._dropped_rows()
         if recipe.response_is_share and y is not None and trials is not None:
-            y = self._successes(y, trials)
+            y = successes_of(recipe, self.variables, y, trials)
         offsets = [self.variables.vector(parse_stored(offset)) for offset in recipe.offsets]
         return Design(
             rows=rows.positions,
-            n_dropped=self.table.num_rows - rows.count,
+            n_dropped=dropped.size,
             columns=recipe.columns,
             has_intercept=recipe.fixed.has_intercept,
             spans=self._spans(recipe.fixed),
@@ -164,13 +162,13 @@ class _Builder:
             y=y,
             success_level=recipe.factors[recipe.response].levels[1] if recipe.text_response else None,
             offset=np.sum(offsets, axis=0) if offsets else None,
-            weights=self._positive(recipe.weights, "`weights`"),
+            weights=weights_of(recipe, self.variables),
             trials=trials,
-            known_sd=self._positive(recipe.known_sd, "`known_sd`"),
+            known_sd=known_sds_of(recipe, self.variables),
             groups=self._group_terms(),
             variance_by=self.factors.grouping(recipe.variance_by) if recipe.variance_by else None,
             x=fill(recipe.fixed, self.numeric, self.factors, self.variables),
-            warnings=self._warnings() if self.training else (),
+            warnings=self._warnings(dropped) if self.training else (),
         )
 
     def _learn_grouping(self, draft: GroupingRecipe) -> GroupingRecipe:
@@ -187,6 +185,7 @@ class _Builder:
         """Why these variables have one level each, if their other levels went with the dropped rows."""
         nodes = [parse_stored(spelling) for spelling in spellings]
         present = positions_with_values(self.table, names_under(*nodes))
+        present = present[~_counted_no_times(self.recipe, self.table)[present]]
         variables = Variables(Rows.of(self.table, present), dict(self.variables.learned), training=False)
         try:
             codes = np.array([variables.labels(node).codes for node in nodes])
@@ -198,7 +197,7 @@ class _Builder:
             return None
         return (
             f"Its {lost.size:,} row(s) of other levels were dropped for missing values in "
-            f"{_gaps(self.recipe, self.table.take(lost))}. Fill those in, or leave out the column that "
+            f"{_gaps(self.recipe, self.table, lost)}. Fill those in, or leave out the column that "
             "lacks them."
         )
 
@@ -229,7 +228,7 @@ class _Builder:
         recipe, rows = self.recipe, self.variables.rows
         if not all(name in rows.kinds for name in recipe.response_columns):
             return None
-        observed = rows.positions if self.training else complete_rows(recipe, self.table)
+        observed = rows.positions if self.training else positions_with_values(self.table, recipe.used_columns)
         source = (
             self if observed.size == rows.count else _Builder(recipe, self.table, observed, training=False)
         )
@@ -242,29 +241,6 @@ class _Builder:
         y = np.full(rows.count, np.nan)
         y[np.searchsorted(rows.positions, observed)] = values
         return y
-
-    def _trials(self) -> Floats | None:
-        recipe = self.recipe
-        if recipe.failures is not None:
-            successes = self._counts(parse_stored(recipe.response), "The successes of cbind")
-            return successes + self._counts(parse_stored(recipe.failures), "The failures of cbind")
-        role = "The `weights` of a proportion" if recipe.response_is_share else "`trials`"
-        return None if recipe.trials is None else self._counts(Name(recipe.trials), role)
-
-    def _successes(self, shares: Floats, trials: Floats) -> Floats:
-        successes: Floats = np.rint(shares * trials)
-        # Proportions are often saved rounded, as 0.33 for one in three.
-        is_rounded = [np.abs(shares - np.round(shares, digits)) < 1e-9 for digits in range(2, 6)]
-        slack = np.select(is_rounded, [0.5 * 10.0**-digits for digits in range(2, 6)]) + 1e-6
-        is_wrong = (np.abs(shares * trials - successes) > slack * trials) | (shares < 0) | (shares > 1)
-        if is_wrong.any():
-            first = int(np.argmax(is_wrong))
-            raise ModelError(
-                f"{clipped(self.recipe.response)} is {shares[first]:.12g} {self.variables.place(first)}, "
-                f"which is no proportion of the {trials[first]:.0f} trials that `weights` gives there. "
-                "Correct that row, or give the counts as cbind(successes, failures)."
-            )
-        return successes
 
     def _group_terms(self) -> tuple[GroupTerm, ...]:
         terms = []
@@ -290,37 +266,40 @@ class _Builder:
             start = stop
         return tuple(spans)
 
-    def _positive(self, column: str | None, role: str) -> Floats | None:
-        if column is None:
-            return None
-        need = f"{role} must be positive"
-        return self._checked(Name(column), lambda values: values >= SMALLEST, need)
+    def _dropped_rows(self) -> Ints:
+        """Those that miss a value, but for the ones that are counted no times."""
+        is_dropped = (
+            ~_counted_no_times(self.recipe, self.table) if self.training else np.ones(len(self.table), bool)
+        )
+        is_dropped[self.variables.rows.positions] = False
+        return np.flatnonzero(is_dropped)
 
-    def _counts(self, node: Node, role: str) -> Floats:
-        need = f"{role} must be whole numbers, zero or more"
-        # Arithmetic such as share * n lands a rounding error away from the count that is meant.
-        return np.rint(self._checked(node, lambda v: (v > -1e-7) & (np.abs(v - np.rint(v)) < 1e-7), need))
-
-    def _checked(self, node: Node, is_valid: Callable[[Floats], Bools], need: str) -> Floats:
-        values = self.variables.vector(node)
-        if not (valid := is_valid(values)).all():
-            first = int(np.argmin(valid))
-            raise ModelError(
-                f"{need}, and {shown(node)} is {values[first]:.12g} {self.variables.place(first)}. "
-                "Correct that row or remove it."
-            )
-        return values
-
-    def _warnings(self) -> tuple[Notice, ...]:
-        kept = self.variables.rows.positions
-        if kept.size == self.table.num_rows:
+    def _warnings(self, dropped: Ints) -> tuple[Notice, ...]:
+        if not dropped.size:
             return tuple(self.factors.warnings)
-        dropped = np.delete(np.arange(1, self.table.num_rows + 1), kept)
+        gaps, numbers = _gaps(self.recipe, self.table, dropped), listed((dropped + 1).tolist())
         detail = (
-            f"Dropped {dropped.size:,} of {self.table.num_rows:,} rows for missing values in "
-            f"{_gaps(self.recipe, self.table)}. The rows, counted from 1: {listed(dropped.tolist())}."
+            f"Dropped {dropped.size:,} of {self.table.num_rows:,} rows for missing values in {gaps}. "
+            f"The rows, counted from 1: {numbers}."
         )
         return (Notice(code="rows_dropped", detail=detail), *self.factors.warnings)
+
+
+def _counted_no_times(recipe: Recipe, table: pa.Table) -> Bools:
+    """The empty cells of a frequency table, which stand for no rows at all."""
+    is_zero = np.zeros(table.num_rows, dtype=bool)
+    if recipe.counted_by is not None:
+        rows = Rows.of(table, positions_with_values(table, [recipe.counted_by]))
+        is_zero[rows.positions] = rows.values(recipe.counted_by) == 0
+    return is_zero
+
+
+def _why_no_row_is_kept(recipe: Recipe, table: pa.Table) -> str:
+    if not table.num_rows:
+        return "The data has no rows"
+    if positions_with_values(table, recipe.used_columns).size:
+        return "`weights` is 0 in every complete row"
+    return f"Every row is missing a value, in {_gaps(recipe, table, np.arange(table.num_rows))}"
 
 
 def _factor_variables(*all_effects: Effects) -> list[str]:
@@ -328,9 +307,9 @@ def _factor_variables(*all_effects: Effects) -> list[str]:
     return list(dict.fromkeys(variable for variable, coding in parts if coding != "numbers"))
 
 
-def _gaps(recipe: Recipe, table: pa.Table) -> str:
-    """The used columns that have missing values, those with the most first."""
-    counts = {name: table.column(name).null_count for name in recipe.used_columns}
+def _gaps(recipe: Recipe, table: pa.Table, among: Ints) -> str:
+    """The used columns that have missing values in these rows, those with the most first."""
+    counts = {name: table.column(name).take(among).null_count for name in recipe.used_columns}
     worst_first = sorted(counts.items(), key=lambda item: -item[1])
     return listed([f"{quoted(name)} ({count:,})" for name, count in worst_first if count])
 

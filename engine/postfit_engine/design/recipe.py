@@ -55,6 +55,7 @@ class Recipe(_Stored):
     weights: str | None
     trials: str | None
     response_is_share: bool = False  # of `trials`, which the request gave as `weights`
+    counted_by: str | None = None  # `weights` that count rows, so that a row with 0 is not fitted
     known_sd: str | None
     variance_by: GroupingRecipe | None
     response_columns: tuple[str, ...]
