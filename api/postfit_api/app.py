@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.concurrency import run_in_threadpool
 
@@ -17,11 +17,11 @@ from postfit_api.gate import Gate
 from postfit_api.metrics import Metrics
 from postfit_api.report import routes as reports
 from postfit_api.routes import analyses, datasets, draws, fits, operations, results
+from postfit_api.routing import answer_near_misses, check_query
 from postfit_api.uploads import route as uploads
 from postfit_api.warm_up import rehearse_a_fit
 
 _ROUTERS = (
-    operations.router,
     fits.router,
     analyses.router,
     results.router,
@@ -62,7 +62,9 @@ def create_app(service: Service) -> FastAPI:
     app.state.metrics = Metrics(service.db)
     app.add_middleware(Gate, settings=service.settings, metrics=app.state.metrics)
     install_error_handlers(app)
+    app.include_router(operations.router)  # Monitors add parameters of their own to a probe.
     for router in _ROUTERS:
-        app.include_router(router)
+        app.include_router(router, dependencies=[Depends(check_query)])
     openapi.complete(app.openapi(), needs_key=bool(service.settings.api_keys))
+    answer_near_misses(app)
     return app

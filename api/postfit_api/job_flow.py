@@ -12,6 +12,7 @@ from fastapi import Request, Response
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
+from postfit_api import openapi
 from postfit_api.context import Call
 from postfit_api.idempotency import IDEMPOTENCY_HEADER, JobRequest, idempotency_key
 from postfit_api.requests import HasData, MatrixOfFit
@@ -28,7 +29,7 @@ ANALYSIS_WAIT_SECONDS = 30.0
 _WAIT = re.compile(r"""(?:^|,)\s*wait\s*=\s*"?(\d+(?:\.\d+)?)""", re.ASCII | re.IGNORECASE)
 
 # Read straight from the request, since FastAPI's dependencies are slow beside a quick job.
-PREFER_HEADER = {
+_PREFER_HEADER = {
     "name": "Prefer",
     "in": "header",
     "description": "`wait=N` holds the answer until the job ends or N seconds pass.",
@@ -110,16 +111,27 @@ class Submission:
         return job
 
 
-def documented_submission(model: type[BaseModel]) -> dict[str, Any]:
-    """The arguments that document a POST which makes a job."""
+def documented_submission(model: type[BaseModel], *, of_fits: bool = True) -> dict[str, Any]:
+    """The arguments that document a POST which makes a job, by default one that needs finished fits."""
     return {
         "status_code": 202,
-        "openapi_extra": {"parameters": [PREFER_HEADER, IDEMPOTENCY_HEADER]},
+        "openapi_extra": {"parameters": [_PREFER_HEADER, IDEMPOTENCY_HEADER]},
         "response_model": model,
-        "response_description": "The job is queued or running. `Location` is its address.",
+        "response_description": "The job is queued or running.",
         "responses": {
-            201: {"model": model, "description": "The job ended within the wait. See its `status`."}
+            201: {"model": model, "description": "The job ended within the wait. See its `status`."},
+            202: openapi.headers("Location", "Retry-After"),
+            **(openapi.CONFLICT if of_fits else {}),
         },
+    }
+
+
+def documented_get(model: type[BaseModel]) -> dict[str, Any]:
+    """The same for the GET of a job."""
+    return {
+        "openapi_extra": {"parameters": [_PREFER_HEADER]},
+        "response_model": model,
+        "responses": {200: openapi.headers("Retry-After")},
     }
 
 

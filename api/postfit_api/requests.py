@@ -10,7 +10,19 @@ from postfit_engine.spec.base import Real, Spec
 from postfit_engine.spec.model import ModelSpec
 
 _CELL = {"type": ["number", "string", "boolean", "null"]}
-_COLUMNS = {"type": "object", "additionalProperties": {"type": "array", "items": _CELL}, "title": "Columns"}
+_CELLS = {"type": "array", "items": _CELL}
+_CATEGORICAL = {
+    "type": "object",
+    "title": "Categorical",
+    "properties": {
+        "values": _CELLS | {"description": "One for each row."},
+        "levels": _CELLS | {"description": "In order. The first is the reference."},
+        "ordered": {"type": "boolean", "description": "Whether the order is a ranking."},
+    },
+    "required": ["values", "levels"],
+    "additionalProperties": False,
+}
+_COLUMNS = {"type": "object", "additionalProperties": {"anyOf": [_CELLS, _CATEGORICAL]}, "title": "Columns"}
 _ROWS = {"type": "array", "items": {"type": "object", "additionalProperties": _CELL}, "title": "Rows"}
 
 EXAMPLE_FIT: dict[str, Any] = {

@@ -5,67 +5,110 @@ document the answer and `render_job` writes it. Schemathesis holds the two toget
 """
 
 from datetime import UTC, datetime
-from typing import Generic, TypeVar
+from typing import Generic, Literal, TypeVar
 
 import orjson
 from fastapi import Response
-from pydantic import BaseModel, Field, JsonValue
+from pydantic import BaseModel, Field, RootModel
 
+from postfit_api.requests import (
+    CheckRequest,
+    ComparisonRequest,
+    ContrastRequest,
+    CrossValidationRequest,
+    MatrixOfFit,
+)
 from postfit_core import jobs
 from postfit_core.datasets import Dataset
-from postfit_core.job_states import Kind, Status
+from postfit_core.job_states import Status
 from postfit_core.problems import Problem
 from postfit_engine.results.analyses import Checks, Comparison, Contrasts, CrossValidation, Predictions
 from postfit_engine.results.base import Estimate, Number
 from postfit_engine.results.fit import Criteria, FitResult
+from postfit_engine.spec.analyses import PredictionSpec
+from postfit_engine.spec.model import ModelSpec
 
-R = TypeVar("R")
+Asked = TypeVar("Asked")
+Found = TypeVar("Found")
 
 
-class Job(BaseModel, Generic[R]):
+class AcceptedFitRequest(ModelSpec):
+    """A fit's request as it is run. Sent again, it gives the same draws."""
+
+    error_correlation: MatrixOfFit | None = Field(  # type: ignore[assignment]
+        description="Stands for the matrix, which is at /fits/{id}/error-correlation."
+    )
+    dataset_id: str = Field(description="The data, even if it was sent inline.")
+    name: str | None = Field(description="Its label.")
+
+
+class AcceptedPredictionRequest(PredictionSpec):
+    """A prediction's request as it is run."""
+
+    dataset_id: str = Field(description="The new rows, even if they were sent inline.")
+
+
+class Job(BaseModel, Generic[Asked, Found]):
     id: str = Field(description="The job.")
-    kind: Kind = Field(description="What it computes.")
     status: Status = Field(description="The last three are final.")
     progress: float = Field(description="From 0 to 1.")
     attempts: int = Field(description="Times that a worker has started it.")
     created_at: datetime = Field(description="When it was accepted.")
     started_at: datetime | None = Field(description="When its latest attempt began.")
     finished_at: datetime | None = Field(description="When it ended.")
-    expires_at: datetime | None = Field(description="When it will be deleted, if ever.")
+    expires_at: datetime | None = Field(
+        description="When it will be deleted, if ever. Until it ends, this is the earliest that can be."
+    )
     fit_id: str | None = Field(description="The fit that an analysis is of.")
-    request: dict[str, JsonValue] = Field(
+    request: Asked = Field(
         description="As sent, with defaults and the seed filled in, and `data` replaced by `dataset_id`."
     )
     error: Problem | None = Field(description="Why it failed.")
-    result: R | None = Field(description="Present once it has succeeded.")
+    result: Found | None = Field(description="Present once it has succeeded.")
 
 
-class FitJob(Job[FitResult]):
+class FitJob(Job[AcceptedFitRequest, FitResult]):
     """A fit, from its acceptance to its result."""
 
+    kind: Literal["fit"]
 
-class PredictionJob(Job[Predictions]):
+
+class PredictionJob(Job[AcceptedPredictionRequest, Predictions]):
     """Predictions for new rows."""
 
+    kind: Literal["prediction"]
 
-class ContrastJob(Job[Contrasts]):
+
+class ContrastJob(Job[ContrastRequest, Contrasts]):
     """Posteriors of functions of the parameters."""
 
+    kind: Literal["contrast"]
 
-class CheckJob(Job[Checks]):
+
+class CheckJob(Job[CheckRequest, Checks]):
     """Posterior predictive checks."""
 
+    kind: Literal["check"]
 
-class CrossValidationJob(Job[CrossValidation]):
+
+class CrossValidationJob(Job[CrossValidationRequest, CrossValidation]):
     """Scores on held-out rows."""
 
+    kind: Literal["cross-validation"]
 
-class ComparisonJob(Job[Comparison]):
+
+class ComparisonJob(Job[ComparisonRequest, Comparison]):
     """Fits ranked by how well they predict."""
 
+    kind: Literal["comparison"]
 
-class AnalysisJob(Job[Predictions | Contrasts | Checks | CrossValidation | Comparison]):
+
+class AnalysisJob(RootModel[PredictionJob | ContrastJob | CheckJob | CrossValidationJob | ComparisonJob]):
     """Any analysis. `kind` says which."""
+
+    root: PredictionJob | ContrastJob | CheckJob | CrossValidationJob | ComparisonJob = Field(
+        discriminator="kind"
+    )
 
 
 class Page(BaseModel):

@@ -65,7 +65,7 @@ class ChunkTable:
         connection.execute(self._delete, {"parent": parent_id})
 
     def length(self, connection: sa.Connection, parent_id: str, part: str) -> int:
-        """Zero for a part that does not exist."""
+        """As stored, which may be a page more than is read. Zero for a part that does not exist."""
         return int(connection.scalar(self._length, {"parent": parent_id, "part": part}) or 0)
 
     def read(

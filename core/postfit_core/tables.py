@@ -10,6 +10,8 @@ import time
 
 import sqlalchemy as sa
 
+from postfit_core.erasing import ErasableBytes
+
 metadata = sa.MetaData()
 
 ID_PATTERN = re.compile(r"[0-9a-f]{32}")
@@ -33,7 +35,7 @@ def _chunk_table(name: str, parent: str) -> sa.Table:
         sa.Column("parent_id", sa.String(32), sa.ForeignKey(parent, ondelete="CASCADE"), primary_key=True),
         sa.Column("part", sa.String(16), primary_key=True),
         sa.Column("start", sa.BigInteger, primary_key=True),
-        sa.Column("content", sa.LargeBinary, nullable=False),
+        sa.Column("content", ErasableBytes, nullable=False),
     )
 
 

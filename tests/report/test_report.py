@@ -1,11 +1,9 @@
 """What the report says, and how it is served."""
 
-import os
 import subprocess
 import sys
 
 import numpy as np
-import psutil
 import pytest
 
 from postfit_api.report.numbers import percent, precise
@@ -75,10 +73,10 @@ def test_only_comparisons_among_analyses_have_reports(http, job):
     assert "only a comparison" in response.json()["detail"]
 
 
-def test_reports_go_on_after_the_renderer_dies(report):
+def test_reports_go_on_after_the_renderer_dies(report, embedded):
     report("y ~ 1")
-    ours = psutil.Process(os.getpid()).children(recursive=True)
-    [renderer] = [p for p in ours if p.status() != "zombie" and "postfit_api.report.process" in p.cmdline()]
+    ours = embedded.api.family()
+    [renderer] = [p for p in ours if p.status() != "zombie" and "--multiprocessing-fork" in p.cmdline()]
     renderer.kill()
     assert "The fit converged" in report("y ~ 1")
 

@@ -154,3 +154,42 @@ def test_concurrent_repeats_of_an_idempotency_key_make_one_fit(api, stranger):
     for change in ({"formula": "y ~ x1"}, {"data": simulate(seed=1)}):
         assert_problem(api.post("/fits", json=body | change, headers=key), 422, "Idempotency-Key")
     assert accepted(stranger.post("/fits", json=body, headers=key))["id"] != jobs[0]["id"]
+
+
+def test_a_repeat_may_write_its_columns_and_maps_in_another_order(api):
+    def backwards(mapping):
+        return dict(reversed(mapping.items()))
+
+    def post(data, sd):
+        body = SMALL_FIT | {"data": data, "priors": {"coefficients": {"type": "normal", "sd": sd}}}
+        return api.post("/fits", json=body, headers={"Idempotency-Key": "once"})
+
+    data, sd = simulate(), {"x1": 1, "x2": 2}
+    rows = [backwards(dict(zip(data, row, strict=True))) for row in zip(*data.values(), strict=True)]
+    first = accepted(post(data, sd))["id"]
+    assert accepted(post(backwards(data), backwards(sd)))["id"] == accepted(post(rows, sd))["id"] == first
+    swapped = data | {"x1": data["x2"], "x2": data["x1"]}
+    for other in (post(swapped, sd), post(data | {"z": data["y"]}, sd), post(data, {"x2": 1, "x1": 2})):
+        assert_problem(other, 422, "Idempotency-Key")
+
+
+def test_an_error_correlation_is_referred_to_and_not_repeated(api, stranger):
+    rows = 400  # whose matrix spans several chunks
+    matrix = (0.6 ** np.abs(np.subtract.outer(np.arange(rows), np.arange(rows)))).tolist()
+    first = fit(api, data=simulate(rows), error_correlation=matrix)
+    path = f"/fits/{first['id']}"
+    assert first["request"]["error_correlation"] == {"fit_id": first["id"]}
+    assert len(api.get(path).content) < 10_000 and len(api.get("/fits").content) < 10_000
+    assert api.get(f"{path}/error-correlation").json() == matrix
+
+    second = succeeded(api, "/fits", first["request"])
+    independent = fit(api, data=simulate(rows))
+    assert (
+        independent["result"]["parameters"] != first["result"]["parameters"] == second["result"]["parameters"]
+    )
+    assert_problem(api.get(f"/fits/{independent['id']}/error-correlation"), 404, "no error_correlation")
+    borrowed = SMALL_FIT | {"data": simulate(rows), "error_correlation": {"fit_id": first["id"]}}
+    assert_problem(stranger.post("/fits", json=borrowed), 404)
+
+    api.delete(path)
+    assert api.get(f"/fits/{second['id']}/error-correlation").json() == matrix

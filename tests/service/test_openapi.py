@@ -1,8 +1,9 @@
 """The service keeps to its own OpenAPI document."""
 
+import re
 import subprocess
 
-from harness.calls import succeeded
+from harness.calls import SMALL_FIT, start, succeeded
 from harness.deployments import BIN
 
 
@@ -28,6 +29,36 @@ def test_every_field_is_described(http):
         if "description" not in details and "const" not in details
     ]
     assert undescribed == []
+
+
+def test_the_error_examples_are_what_the_service_answers(keyed, api):
+    paths = api.get("/openapi.json").json()["paths"]
+    documented = paths["/fits/{fit_id}/checks"]["post"]["responses"]
+    answers = [
+        keyed.http.get("/fits"),
+        api.get("/fits/abc"),
+        api.post(f"{start(api)}/checks"),
+        api.post("/fits", json=SMALL_FIT | {"data": {f"x{number}": [0] for number in range(20_001)}}),
+        api.post("/fits", content="{}"),
+        api.post("/fits", json=SMALL_FIT | {"familly": "poisson"}),
+    ]
+    assert [answer.status_code for answer in answers] == [401, 404, 409, 413, 415, 422]
+    for answer in answers:
+        response = documented[str(answer.status_code)]
+        shown, given = response["content"]["application/problem+json"]["example"], answer.json()
+        for problem in (shown, given):
+            problem["detail"] = re.sub("[0-9a-f]{32}", "ID", problem["detail"])
+        assert given == shown
+        assert all(name in answer.headers for name in response["headers"])
+
+
+def test_the_headers_that_callers_need_are_declared(http):
+    paths = http.get("/openapi.json").json()["paths"]
+    made, drawn = paths["/fits"]["post"]["responses"], paths["/fits/{fit_id}/draws"]["get"]["responses"]
+    assert made["202"]["headers"].keys() == {"Location", "Retry-After", "X-Request-ID"}
+    assert made["429"]["headers"].keys() == {"Retry-After", "X-Request-ID"}
+    assert "Location" in paths["/datasets"]["post"]["responses"]["201"]["headers"]
+    assert "Content-Disposition" in drawn["200"]["headers"]
 
 
 def test_schemathesis_finds_no_server_error_and_no_answer_outside_the_schema(keyed, api, tmp_path):

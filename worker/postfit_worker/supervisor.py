@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing.process import BaseProcess
 
-from postfit_core import datasets, leases, presence
+from postfit_core import datasets, heartbeat, leases, presence
 from postfit_core.job_states import Lane
 from postfit_core.lifetime import end_with_parent
 from postfit_core.problems import ServiceError
@@ -101,6 +101,8 @@ class _Supervisor:
         }
         if slots != self._reported or now >= self._report_due:
             presence.report(worker.db, worker.name, slots, worker.settings)
+            healthy_seconds = worker.settings.lease_seconds if len(slots) == len(Lane) else 0
+            heartbeat.beat(worker.settings.heartbeat_file, healthy_seconds)
             if slots != self._reported:
                 log.info(
                     "taking jobs",
@@ -109,6 +111,7 @@ class _Supervisor:
             self._reported, self._report_due = slots, now + worker.settings.lease_seconds / 3
 
     def _stop(self) -> None:
+        heartbeat.beat(self._worker.settings.heartbeat_file, 0)
         # Every write of theirs is a fenced transaction, so they need no time to wind down.
         for process in self._processes.values():
             process.kill()

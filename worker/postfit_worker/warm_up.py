@@ -2,6 +2,8 @@
 
 import gc
 import logging
+import multiprocessing
+import sys
 import time
 from contextlib import suppress
 
@@ -21,11 +23,18 @@ from postfit_worker.worker import Worker
 
 log = logging.getLogger(__name__)
 
+_FORK_BREAKS_BLAS = sys.platform == "darwin"  # Accelerate crashes in a child whose parent has used it.
+
 
 def warm_up_before_forking() -> None:
     log.info("loading the samplers; the first start compiles them, which takes a few minutes")
     started = time.monotonic()
-    compile_kernels()
+    if _FORK_BREAKS_BLAS:
+        compiler = multiprocessing.get_context("spawn").Process(target=compile_kernels, daemon=True)
+        compiler.start()
+        compiler.join()
+    else:
+        compile_kernels()
     # A job spreads itself over threads, and BLAS's own would fight with those.
     threadpool_limits(1)
     # The collector would otherwise touch, and so copy, every page that the forks share.
@@ -35,6 +44,8 @@ def warm_up_before_forking() -> None:
 
 def warm_up_pool_process(worker: Worker) -> None:
     """Touch the memory that a fit uses, which a fork has yet to map, and open connections."""
+    if _FORK_BREAKS_BLAS:
+        compile_kernels()  # From the cache.
     x, noise = np.random.default_rng(0).normal(size=(2, 50))
     spec = ModelSpec(formula="y ~ x", link="identity", sampler=SamplerSpec(seed=0))
     fitted = fit(spec, pa.table({"x": x, "y": x + noise}), Run())

@@ -1,10 +1,11 @@
 """Every format that draws come in."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import orjson
 
+from postfit_api.exports.download import Pieces
 from postfit_api.exports.tables import write_csv, write_parquet
 from postfit_core.fits import StoredFit
 
@@ -12,12 +13,12 @@ FormatName = Literal["json", "csv", "parquet", "netcdf"]
 
 
 class Format(NamedTuple):
-    write: Callable[[StoredFit, Sequence[int]], Iterator[bytes]]
+    write: Callable[[StoredFit, Sequence[int]], Pieces]
     media_type: str
-    suffix: str | None  # of the file that a browser saves
+    suffix: str  # of the file that a browser saves
 
 
-def _write_json(fit: StoredFit, positions: Sequence[int]) -> Iterator[bytes]:
+def _write_json(fit: StoredFit, positions: Sequence[int]) -> Pieces:
     opening = b'{"draws":{'
     for batch, draws in fit.draws_in_batches(positions):
         by_name = {fit.model.names[position]: chains for position, chains in zip(batch, draws, strict=True)}
@@ -26,14 +27,14 @@ def _write_json(fit: StoredFit, positions: Sequence[int]) -> Iterator[bytes]:
     yield b"}}"
 
 
-def _write_netcdf(fit: StoredFit, positions: Sequence[int]) -> Iterator[bytes]:
+def _write_netcdf(fit: StoredFit, positions: Sequence[int]) -> Pieces:
     from postfit_api.exports.netcdf import write_netcdf  # HDF5 would slow every start
 
     return write_netcdf(fit, positions)
 
 
 FORMATS: dict[FormatName, Format] = {
-    "json": Format(_write_json, "application/json", None),
+    "json": Format(_write_json, "application/json", "json"),
     "csv": Format(write_csv, "text/csv", "csv"),
     "parquet": Format(write_parquet, "application/vnd.apache.parquet", "parquet"),
     "netcdf": Format(_write_netcdf, "application/x-netcdf", "nc"),

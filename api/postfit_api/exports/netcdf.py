@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import count
@@ -11,6 +11,7 @@ import h5netcdf
 import h5py
 import numpy as np
 
+from postfit_api.exports.download import Pieces
 from postfit_core.fits import StoredFit
 from postfit_engine.fitted import FittedModel
 
@@ -45,11 +46,11 @@ class _Names:
         return name
 
 
-def write_netcdf(fit: StoredFit, positions: Sequence[int]) -> Iterator[bytes]:
+def write_netcdf(fit: StoredFit, positions: Sequence[int]) -> Pieces:
     # HDF5 goes back to fill in its index, so the file is finished before any of it is sent.
     with tempfile.TemporaryFile() as file:
         with h5netcdf.File(file, "w") as root:
-            _write_posterior(root.create_group("posterior"), fit, positions)
+            yield from _write_posterior(root.create_group("posterior"), fit, positions)
         file.seek(0)
         while piece := file.read(PIECE_BYTES):
             yield piece
@@ -74,7 +75,7 @@ def _gather(model: FittedModel, positions: Sequence[int]) -> tuple[list[int], li
     return [at for at in remaining if at >= len(model.recipe.columns)], [together, *gathered]
 
 
-def _write_posterior(group: h5netcdf.Group, fit: StoredFit, positions: Sequence[int]) -> None:
+def _write_posterior(group: h5netcdf.Group, fit: StoredFit, positions: Sequence[int]) -> Pieces:
     group.attrs.update(
         inference_library="postfit",
         inference_library_version=version("postfit"),
@@ -91,6 +92,7 @@ def _write_posterior(group: h5netcdf.Group, fit: StoredFit, positions: Sequence[
         for position, values in zip(batch, draws, strict=True):
             name = fit.model.names[position]
             group.create_variable(names.claim(name), SAMPLE, data=values).attrs["long_name"] = name
+        yield b""
 
     dimensions: dict[tuple[str, tuple[str, ...]], str] = {}
     for variable in gathered:
@@ -110,3 +112,4 @@ def _write_posterior(group: h5netcdf.Group, fit: StoredFit, positions: Sequence[
                 stored.attrs["long_name"] = variable.name
             stored[:, :, done : done + len(batch)] = np.moveaxis(draws, 0, -1)
             done += len(batch)
+            yield b""

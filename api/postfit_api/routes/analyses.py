@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Request, Response
 
 from postfit_api import job_flow, requests, responses
 from postfit_api.context import AnalysisId, Caller, FitId
-from postfit_api.job_flow import PREFER_HEADER, Admission, Submission, documented_submission
+from postfit_api.job_flow import Admission, Submission, documented_get, documented_submission
 from postfit_api.json_body.route import JsonRoute
 from postfit_core.datasets import get_shape
 from postfit_core.fits import StoredFit, open_fit
@@ -102,11 +102,7 @@ async def compare(body: requests.ComparisonRequest, request: Request) -> Respons
     return await submission.submit(Kind.COMPARISON, body, admit)
 
 
-@router.get(
-    "/analyses/{analysis_id}",
-    response_model=responses.AnalysisJob,
-    openapi_extra={"parameters": [PREFER_HEADER]},
-)
+@router.get("/analyses/{analysis_id}", **documented_get(responses.AnalysisJob))
 async def get_analysis(analysis_id: AnalysisId, request: Request) -> Response:
     """The analysis's status and progress, and its result once it has one."""
     return await job_flow.get_job(request, analysis_id, ANALYSES)

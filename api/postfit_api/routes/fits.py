@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from postfit_api import job_flow
 from postfit_api.context import Call, Caller, Cursor, FitId, PageSize
-from postfit_api.job_flow import PREFER_HEADER, Admission, Submission, documented_submission
+from postfit_api.job_flow import Admission, Submission, documented_get, documented_submission
 from postfit_api.json_body.route import JsonRoute
 from postfit_api.requests import FitRequest, MatrixOfFit
 from postfit_api.responses import FitJob, FitPage, json_response, render_job
@@ -19,7 +19,7 @@ from postfit_engine.spec.model import ModelSpec
 router = APIRouter(tags=["Fits"], route_class=JsonRoute)
 
 
-@router.post("/fits", **documented_submission(FitJob))
+@router.post("/fits", **documented_submission(FitJob, of_fits=False))
 async def create_fit(body: FitRequest, request: Request) -> Response:
     """Fit a model. With `Prefer: wait=30`, the answer to most requests is the finished fit."""
     submission = Submission(request)
@@ -53,7 +53,7 @@ def list_fits(
     return json_response({"fits": [render_job(job) for job in page], "next_cursor": next_cursor})
 
 
-@router.get("/fits/{fit_id}", response_model=FitJob, openapi_extra={"parameters": [PREFER_HEADER]})
+@router.get("/fits/{fit_id}", **documented_get(FitJob))
 async def get_fit(fit_id: FitId, request: Request) -> Response:
     """The fit's status and progress, and its result once it has one."""
     return await job_flow.get_job(request, fit_id, FITS)

@@ -5,6 +5,7 @@ from typing import Annotated
 import numpy as np
 from fastapi import APIRouter, Query, Response
 
+from postfit_api import openapi
 from postfit_api.context import FinishedFit, PageSize
 from postfit_api.responses import FitCriteria, SummaryPage, json_response
 from postfit_core.fits import StoredFit
@@ -12,7 +13,7 @@ from postfit_engine.arrays import Floats
 from postfit_engine.diagnostics.summary import interval
 from postfit_engine.results.fit import Diagnostics
 
-router = APIRouter(tags=["Results"])
+router = APIRouter(tags=["Results"], responses=openapi.CONFLICT)
 
 _STORED_LEVEL = 0.95
 
