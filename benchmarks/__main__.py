@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 
 from benchmarks import machine
-from benchmarks.sections import gamerman, peers, scale, wide
+from benchmarks.sections import estimates, gamerman, peers, scale, wide
 from benchmarks.tables import Options, write_into
 
-SECTIONS = {"peers": peers, "scale": scale, "gamerman": gamerman, "wide": wide}
+SECTIONS = {"peers": peers, "scale": scale, "gamerman": gamerman, "wide": wide, "estimates": estimates}
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 

@@ -1,8 +1,10 @@
 """What a route can ask FastAPI for."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import Annotated, Self
 
+from anyio import CapacityLimiter
 from fastapi import Depends, Path, Query, Request
 
 from postfit_api.waiting import Waiters
@@ -11,6 +13,8 @@ from postfit_core.database import Database
 from postfit_core.fits import StoredFit, open_fit
 from postfit_core.settings import Settings
 from postfit_core.tables import ID_PATTERN
+
+_THREADS_FOR_AN_OWNER = 4
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,10 @@ class Service:
     broker: Broker
     waiters: Waiters
     worker_name: str  # of the embedded worker, which alone counts towards /ready; else empty
+    # Each owner's POSTs of jobs have threads of their own, so that a flood of them holds up no one else's.
+    submitting: defaultdict[str, CapacityLimiter] = field(
+        default_factory=lambda: defaultdict(lambda: CapacityLimiter(_THREADS_FOR_AN_OWNER))
+    )
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 import pydantic_core
+from anyio import to_thread
 from fastapi import Request, Response
 from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
@@ -17,13 +19,16 @@ from postfit_api.context import Call
 from postfit_api.idempotency import IDEMPOTENCY_HEADER, JobRequest, idempotency_key
 from postfit_api.requests import HasData, MatrixOfFit
 from postfit_api.responses import json_response, render_job
-from postfit_core import jobs
-from postfit_core.datasets import NewDataset, Shape, get_shape
+from postfit_core import affording, jobs
+from postfit_core.datasets import NewDataset, open_table
 from postfit_core.job_states import UNFINISHED, Kind
 from postfit_core.lanes import choose_lane
+from postfit_core.presence import Capacity
 from postfit_core.problems import Unavailable
 from postfit_core.settings import Settings
 from postfit_core.tables import new_id
+from postfit_engine.cost import Cost
+from postfit_engine.design.size import UnreadTable
 
 ANALYSIS_WAIT_SECONDS = 30.0
 _WAIT = re.compile(r"""(?:^|,)\s*wait\s*=\s*"?(\d+(?:\.\d+)?)""", re.ASCII | re.IGNORECASE)
@@ -42,7 +47,8 @@ _PREFER_HEADER = {
 class Admission:
     """What a route decides about a request that can run."""
 
-    cost: float  # rough seconds, which choose the lane
+    cost: Cost
+    advice: str  # on making it cheaper
     filled_in: dict[str, Any] = field(default_factory=dict)  # request fields that had no value
     compared_fit_ids: Sequence[str] = ()
 
@@ -54,16 +60,21 @@ class Submission:
         self.call, self._request = Call.of(request), request
         self._idempotency_key = idempotency_key(request)
 
-    def shape_of(self, body: HasData) -> Shape:
+    @cached_property
+    def capacity(self) -> Capacity:
+        return affording.capacity(self.call.db, self.call.settings)
+
+    def table_of(self, body: HasData) -> UnreadTable:
         if body.data is not None:
-            return Shape(body.data.schema, body.data.num_rows)
-        return get_shape(self.call.db, self.call.owner, body.dataset_id or "")
+            return UnreadTable.of(body.data)
+        return open_table(self.call.db, self.call.owner, body.dataset_id or "")
 
     async def submit(
         self, kind: Kind, body: BaseModel, admit: Callable[[], Admission], fit_id: str | None = None
     ) -> Response:
         """`admit` runs off the event loop, and raises to refuse the request."""
-        job = await run_in_threadpool(self._store, kind, body, admit, fit_id)
+        threads = self.call.service.submitting[self.call.owner]
+        job = await to_thread.run_sync(self._store, kind, body, admit, fit_id, limiter=threads)
         self._request.state.job_id = job.id
         seconds = _wait_seconds(
             self._request, self.call.settings, 0.0 if kind is Kind.FIT else ANALYSIS_WAIT_SECONDS
@@ -84,6 +95,9 @@ class Submission:
             return first
 
         admission, job_id = admit(), new_id()
+        affording.check_affordable(
+            admission.cost, self.capacity, settings.limits.job_seconds, admission.advice
+        )
         filled_in = dict(admission.filled_in)
         if inline := None if table is None else NewDataset(call.owner, table, inline=True):
             filled_in["dataset_id"] = inline.id
@@ -97,6 +111,7 @@ class Submission:
             request=pydantic_core.to_json(body.model_copy(update=filled_in)),
             request_id=call.request_id,
             lifetime=_lifetime(kind, settings),
+            memory_bytes=round(admission.cost.memory_bytes),
             idempotency=None if key is None else jobs.Idempotency(key, asked.digest()),
             fit_id=fit_id,
             compared_fit_ids=admission.compared_fit_ids,

@@ -126,6 +126,9 @@ class _PartReader(io.RawIOBase):
         self._fetched_to = 0
         self._unread = memoryview(b"")
 
+    def readable(self) -> bool:
+        return True
+
     def read(self, size: int = -1) -> Any:
         if size > len(self._unread):
             start = self._fetched_to - len(self._unread)

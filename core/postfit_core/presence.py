@@ -27,9 +27,8 @@ class Capacity(NamedTuple):
         return cls(settings.limits.most_job_memory_bytes - PROCESS_BYTES, settings.threads)
 
 
-_LARGEST = sa.select(sa.func.max(workers.c.job_bytes), sa.func.max(workers.c.threads)).where(
-    workers.c.alive_until > Now()
-)
+_LARGEST = sa.select(sa.func.max(workers.c.job_bytes), sa.func.max(workers.c.threads))
+_LARGEST_LIVE = _LARGEST.where(workers.c.alive_until > Now(), workers.c.slots > 0)
 
 
 def host_prefix() -> str:
@@ -42,22 +41,21 @@ def new_worker_name() -> str:
 
 def report(db: Database, name: str, slots: Mapping[Lane, int], settings: Settings) -> None:
     """Say that the worker has these slots, and no others, for the next few seconds."""
+    rows = [{"name": name, "lane": lane, "slots": slots.get(lane, 0)} for lane in Lane]
+    common = {"alive_until": Now() + settings.lease_seconds, **Capacity.of(settings)._asdict()}
     with db.transaction() as connection:
         connection.execute(
             workers.delete().where(
                 (workers.c.name == name) | (workers.c.alive_until < Now() - _FORGET_SECONDS)
             )
         )
-        if slots:
-            rows = [{"name": name, "lane": lane, "slots": count} for lane, count in slots.items()]
-            common = {"alive_until": Now() + settings.lease_seconds, **Capacity.of(settings)._asdict()}
-            connection.execute(workers.insert().values(common), rows)
+        connection.execute(workers.insert().values(common), rows)
 
 
-def largest_capacity(db: Database) -> Capacity | None:
-    """None while no worker is taking jobs."""
+def largest_capacity(db: Database, *, live: bool = True) -> Capacity | None:
+    """Of the workers that are taking jobs, or of all that have lately."""
     with db.connect() as connection:
-        job_bytes, threads = connection.execute(_LARGEST).one()
+        job_bytes, threads = connection.execute(_LARGEST_LIVE if live else _LARGEST).one()
     return None if threads is None else Capacity(job_bytes, threads)
 
 

@@ -1,7 +1,4 @@
-"""What can be refused before a job is queued, and a rough cost in seconds for choosing its lane.
-
-Nothing here reads the data's values or does heavy numerics.
-"""
+"""What can be refused before a job is queued. Nothing here does heavy numerics."""
 
 import secrets
 from collections.abc import Mapping
@@ -10,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from postfit_engine.design.outline import check_new_data, outline
+from postfit_engine.design.outline import Outline, check_columns, check_new_data, outline
+from postfit_engine.design.size import DesignSize, UnreadTable, count_levels
 from postfit_engine.errors import ModelError, listed
 from postfit_engine.families.base import family_named
 from postfit_engine.fitted import FittedModel
@@ -18,7 +16,6 @@ from postfit_engine.formula.expressions import evaluate_text
 from postfit_engine.limits import Limits
 from postfit_engine.model.compatibility import check_compatible
 from postfit_engine.parameters import check_size
-from postfit_engine.spec import priors
 from postfit_engine.spec.analyses import ContrastSpec, CrossValidationSpec
 from postfit_engine.spec.model import ModelSpec
 
@@ -27,7 +24,7 @@ DEFAULT_FOLDS = 10
 
 class Admitted(NamedTuple):
     spec: ModelSpec
-    cost: float
+    sketch: Outline
 
 
 def check_fit(spec: ModelSpec, schema: pa.Schema, n_rows: int, limits: Limits) -> Admitted:
@@ -39,16 +36,23 @@ def check_fit(spec: ModelSpec, schema: pa.Schema, n_rows: int, limits: Limits) -
     seed = secrets.randbits(31) if spec.sampler.seed is None else spec.sampler.seed
     sampler = spec.sampler.model_copy(update={"seed": seed})
     filled = spec.model_copy(update={"link": family.link.name, "sampler": sampler})
-    return Admitted(filled, _fit_cost(filled, n_rows, shape.n_terms, shape.n_group_terms))
+    return Admitted(filled, shape)
 
 
-def check_prediction(model: FittedModel, schema: pa.Schema, n_rows: int, limits: Limits) -> float:
+def check_real_size(spec: ModelSpec, size: DesignSize, limits: Limits) -> None:
+    """The limits again, once the levels have been counted."""
+    columns, advice = size.columns + size.group_columns, size.advice or "Use fewer terms or rows."
+    check_columns(columns, limits, advice)
+    _check_cells(size.rows, columns, limits, advice)
+    check_size(size.parameters, spec.sampler, limits)
+
+
+def check_prediction(model: FittedModel, schema: pa.Schema, n_rows: int, limits: Limits) -> None:
     check_new_data(model.recipe, schema)
     _check_cells(n_rows, len(model.recipe.columns), limits)
-    return _simulation_cost(model, n_rows)
 
 
-def check_contrasts(model: FittedModel, spec: ContrastSpec, limits: Limits) -> float:
+def check_contrasts(model: FittedModel, spec: ContrastSpec, limits: Limits) -> None:
     if (length := sum(map(len, spec.expressions.values()))) > limits.formula_length:
         raise ModelError(
             f"The expressions have {length} characters in all; the limit is {limits.formula_length}."
@@ -60,16 +64,9 @@ def check_contrasts(model: FittedModel, spec: ContrastSpec, limits: Limits) -> f
             evaluate_text(expression, no_draws, limits)
         except ModelError as error:
             raise ModelError(f"In the expression '{label}': {error}") from None
-    return _simulation_cost(model, length)
 
 
-def check_checks(model: FittedModel) -> float:
-    return _simulation_cost(model, model.response.n_obs)
-
-
-def check_cross_validation(
-    model: FittedModel, spec: CrossValidationSpec, schema: pa.Schema, limits: Limits
-) -> float:
+def check_cross_validation(model: FittedModel, spec: CrossValidationSpec, schema: pa.Schema) -> None:
     for field in ("fold_column", "group_by"):
         if (column := getattr(spec, field)) is not None and column not in schema.names:
             raise ModelError(
@@ -77,10 +74,15 @@ def check_cross_validation(
             )
     if spec.folds is not None and spec.folds > model.response.n_obs:
         raise ModelError(f"folds is {spec.folds}, but the fit has only {model.response.n_obs} rows.")
-    return (spec.folds or DEFAULT_FOLDS) * _refit_cost(model)
 
 
-def check_comparison(models: Mapping[str, FittedModel], limits: Limits) -> float:
+def count_folds(model: FittedModel, spec: CrossValidationSpec, table: UnreadTable) -> int:
+    if spec.fold_column is None:
+        return spec.folds or DEFAULT_FOLDS
+    return count_levels(table, model.recipe, spec.fold_column)
+
+
+def check_comparison(models: Mapping[str, FittedModel], limits: Limits) -> None:
     if len(models) < 2:
         raise ModelError("A comparison needs at least two different fits.")
     (first_id, first), *others = ((fit_id, model.response) for fit_id, model in models.items())
@@ -101,38 +103,11 @@ def check_comparison(models: Mapping[str, FittedModel], limits: Limits) -> float
                 f"{pair}: the response values differ ('{first.name}' and '{other.name}'). Both need the same "
                 "response, on the same scale and in the same row order, and for counts the same weights."
             )
-    return sum(_refit_cost(model) for model in models.values())
 
 
-def _check_cells(rows: int, columns: int, limits: Limits) -> None:
+def _check_cells(rows: int, columns: int, limits: Limits, advice: str = "Use fewer terms or rows.") -> None:
     if rows * columns > limits.design_cells:
         raise ModelError(
-            f"{rows:,} rows × {columns:,} columns is past the limit of {limits.design_cells:,} design cells."
+            f"{rows:,} rows × {columns:,} columns is past the limit of {limits.design_cells:,} design cells. "
+            + advice
         )
-
-
-def _fit_cost(spec: ModelSpec, n: int, p: int, group_terms: int) -> float:
-    sampler, family = spec.sampler, family_named(spec.family, spec.link)
-    draws = sampler.chains * sampler.draws
-    iterations = sampler.chains * (sampler.thin * sampler.draws + (sampler.warmup or 0))
-    cost = (
-        3e-3
-        + 2e-10 * n * p * (50 + min(n, p))
-        + 6e-8 * draws * p
-        + (1e-10 * n**3 if spec.error_correlation else 0)
-    )
-    levels = group_terms + (spec.variance_by is not None)
-    local = isinstance(spec.priors.coefficients, priors.Lasso | priors.Horseshoe)
-    if family.normal and not levels and not local and sampler.method == "auto":
-        return cost
-    each = 1e-9 * n * (4 + 0.05 * p) * (1 if family.normal or not (levels or local) else 10)
-    each += (1e-5 + 2e-8 * n * levels**2 + 3e-10 * p * p * min(n, p)) * bool(levels or local)
-    return cost + 5e-9 * n * draws + iterations * (each + 2e-4 * (sampler.method == "gamerman"))
-
-
-def _refit_cost(model: FittedModel) -> float:
-    return _fit_cost(model.spec, model.response.n_obs, len(model.recipe.columns), len(model.recipe.groups))
-
-
-def _simulation_cost(model: FittedModel, rows: int) -> float:
-    return 3e-8 * model.spec.sampler.chains * model.spec.sampler.draws * (rows + len(model.names) / 10)

@@ -23,11 +23,12 @@ from harness.calls import (
     succeeded,
 )
 from harness.processes import eventually
+from harness.queued import alter_request, pool_process
 
 FREED_SECONDS = 2
 MEGABYTE = 2**20
 # Just long enough for the main lane.
-LONGER_FIT = lasso_fit(thin=3)
+LONGER_FIT = lasso_fit(thin=6)
 
 
 @pytest.fixture(scope="module")
@@ -50,12 +51,6 @@ def http(service):
         service.http.delete(f"/fits/{job['id']}")
 
 
-def pool_process(service, path, attempt=1):
-    job_id = path.rpartition("/")[2]
-    [started] = eventually(lambda: service.logged("job started", job_id=job_id, attempt=attempt))
-    return psutil.Process(started["pid"])
-
-
 def assert_frees_its_slot(http, stop):
     waiting = f"/fits/{accepted(http.post('/fits', json=ENDLESS_FIT))['id']}"
     assert http.get(waiting).json()["status"] == "queued"
@@ -72,7 +67,7 @@ def test_cancel_frees_the_slot_of_a_job_that_is_sampling(service, http):
 
 def test_cancel_frees_the_slot_of_a_job_inside_one_long_library_call(service, http):
     # Factorising so wide a design holds the GIL, and reports no progress, for longer than the lease.
-    path = start(http, ENDLESS_FIT | {"data": simulate(5000, 1), "formula": "y ~ factor(x1)"})
+    path = start(http, {"data": simulate(4000, 1), "formula": "y ~ factor(x1)", "sampler": {"draws": 10}})
     time.sleep(4)
     assert http.get(path).json()["attempts"] == 1
     assert_frees_its_slot(http, lambda: http.post(f"{path}/cancel"))
@@ -126,9 +121,12 @@ def test_a_job_that_keeps_killing_its_worker_fails_and_the_others_go_on(service,
     assert ended(http, f"/fits/{innocent['id']}")["status"] == "succeeded"
 
 
-def assert_runs_out_of_memory(http, *words):
-    greedy = {"data": simulate(20, 60), "formula": "y ~ . - g", "sampler": {"draws": 1_000_000}}
-    job = accepted(http.post("/fits", json=greedy, headers=WAIT))
+def assert_runs_out_of_memory(service, *words):
+    http, blocker = service.http, start(service.http)
+    path = f"/fits/{accepted(http.post('/fits', json=ENDLESS_FIT))['id']}"
+    alter_request(service, path, priors={}, sampler={"seed": 1, "draws": 1_000_000})
+    http.post(f"{blocker}/cancel")
+    job = ended(http, path)
     assert (job["status"], job["attempts"], job["error"]["type"]) == (
         "failed",
         1,
@@ -137,8 +135,8 @@ def assert_runs_out_of_memory(http, *words):
     assert all(word in job["error"]["detail"] for word in words)
 
 
-def test_a_job_past_the_memory_limit_fails_and_the_others_go_on(http):
-    assert_runs_out_of_memory(http, "JOB_MEMORY_BYTES")
+def test_a_job_past_the_memory_limit_fails_and_the_others_go_on(service, http):
+    assert_runs_out_of_memory(service, "JOB_MEMORY_BYTES")
     assert fit(http, **LONGER_FIT)
 
 
@@ -146,7 +144,7 @@ def test_a_job_past_the_memory_limit_fails_and_the_others_go_on(http):
 def test_a_job_that_is_refused_memory_fails_and_its_process_goes_on(service, http):
     process = pool_process(service, f"/fits/{fit(http, **LONGER_FIT)['id']}")
     process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 100 * MEGABYTE, psutil.RLIM_INFINITY))
-    assert_runs_out_of_memory(http)
+    assert_runs_out_of_memory(service)
     process.rlimit(psutil.RLIMIT_DATA, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
     assert pool_process(service, f"/fits/{fit(http, **LONGER_FIT)['id']}") == process
 

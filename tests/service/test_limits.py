@@ -3,13 +3,15 @@
 import itertools
 import socket
 import sys
+import time
 
 import psutil
 import pytest
 
-from harness.calls import ENDLESS_FIT, SMALL_FIT, assert_problem, ended, fit, simulate, start, succeeded
+from harness.calls import SMALL_FIT, assert_problem, ended, fit, lasso_fit, simulate, start, succeeded
 from harness.deployments import Embedded
 from harness.processes import eventually
+from harness.queued import pool_process
 
 MEGABYTE = 2**20
 JSON = {"Content-Type": "application/json"}
@@ -87,21 +89,35 @@ def test_a_prediction_has_a_most_rows(limited):
 
 
 def test_the_queue_has_a_length_and_a_job_a_time_limit(limited):
-    http, running = limited.http, start(limited.http)
+    # What would be too long by itself is refused, so this one is held up.
+    http, slow = limited.http, lasso_fit(thin=100)
+    running = start(http, slow)
+    process = pool_process(limited, running)
+    process.suspend()
     keys = [{"Idempotency-Key": key} for key in "ab"]
-    queued = [http.post("/fits", json=ENDLESS_FIT, headers=key).json()["id"] for key in keys]
+    queued = [http.post("/fits", json=slow, headers=key).json()["id"] for key in keys]
     datasets = http.get("/datasets").json()
 
-    refused = http.post("/fits", json=ENDLESS_FIT)
+    refused = http.post("/fits", json=slow)
     assert_problem(refused, 429, "QUEUED_JOBS")
     assert refused.headers["retry-after"] and http.get("/datasets").json() == datasets
-    assert http.post("/fits", json=ENDLESS_FIT, headers=keys[0]).json()["id"] == queued[0]
+    assert http.post("/fits", json=slow, headers=keys[0]).json()["id"] == queued[0]
 
     for fit_id in queued:
         assert http.post(f"/fits/{fit_id}/cancel").json()["status"] == "cancelled"
+    time.sleep(LIMITS["job_seconds"])
+    process.resume()
     job = ended(http, running)
     assert (job["status"], job["error"]["type"]) == ("failed", "urn:postfit:out-of-time")
     assert fit(http)
+
+
+def test_a_cross_validation_is_costed_by_the_folds_that_it_will_have(limited):
+    data = simulate(1000) | {"row": list(range(1000))}
+    path = f"/fits/{fit(limited.http, data=data, formula='y ~ x1 + (1 | g)', sampler={'thin': 5})['id']}"
+    refused = limited.http.post(f"{path}/cross-validations", json={"fold_column": "row"})
+    assert_problem(refused, 422, "fewer folds", "JOB_SECONDS")
+    assert succeeded(limited.http, f"{path}/cross-validations", {"fold_column": "g"})
 
 
 def test_a_prediction_expires_with_its_inline_data(limited):

@@ -13,7 +13,9 @@ from postfit_api.requests import FitRequest, MatrixOfFit
 from postfit_api.responses import FitJob, FitPage, json_response, render_job
 from postfit_core import jobs
 from postfit_core.job_states import FITS, Kind, Status
-from postfit_engine.admission import check_fit
+from postfit_engine import cost
+from postfit_engine.admission import check_fit, check_real_size
+from postfit_engine.design.size import measure
 from postfit_engine.spec.model import ModelSpec
 
 router = APIRouter(tags=["Fits"], route_class=JsonRoute)
@@ -25,11 +27,12 @@ async def create_fit(body: FitRequest, request: Request) -> Response:
     submission = Submission(request)
 
     def admit() -> Admission:
-        shape = submission.shape_of(body)
-        admitted = check_fit(
-            _model_spec(submission.call, body), shape.schema, shape.rows, submission.call.settings.limits
-        )
-        return Admission(admitted.cost, dict(admitted.spec))
+        table, limits = submission.table_of(body), submission.call.settings.limits
+        spec, sketch = check_fit(_model_spec(submission.call, body), table.schema, table.rows, limits)
+        size = measure(sketch.draft, sketch.n_terms, table)
+        check_real_size(spec, size, limits)
+        advice = f"Use fewer rows, columns, chains or draws, or less thinning. {size.advice}".strip()
+        return Admission(cost.of_fit(spec, size, submission.capacity.threads), advice, dict(spec))
 
     return await submission.submit(Kind.FIT, body, admit)
 

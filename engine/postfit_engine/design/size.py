@@ -1,6 +1,6 @@
 """How large a design will be, told from its factors' levels without building it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,16 +12,17 @@ from postfit_engine.arrays import Ints
 from postfit_engine.design.build import complete_rows
 from postfit_engine.design.factors import Factors
 from postfit_engine.design.fill import term_width
-from postfit_engine.design.outline import Outline
 from postfit_engine.design.recipe import Effects, GroupingRecipe, Recipe
 from postfit_engine.design.rows import Rows
 from postfit_engine.design.variables import Variables
 from postfit_engine.errors import ModelError
 from postfit_engine.formula.parser import parse_stored
 from postfit_engine.formula.tree import names_under
+from postfit_engine.formula.wording import clipped
 
 # Levels are counted in a sample of this size, which bounds the memory and may miss only rare ones.
 _SAMPLE_CELLS, _FEWEST_SAMPLED_ROWS = 1_000_000, 1000
+_MANY_LEVELS = 20
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class GroupSize:
     correlated: bool
     crossed_levels: int  # those that the largest grouping links to one another, as nesting does not
 
+    @property
+    def hyperparameters(self) -> int:
+        return self.columns * (self.columns + 1) // 2 if self.correlated else self.columns
+
 
 @dataclass(frozen=True)
 class DesignSize:
@@ -54,7 +59,7 @@ class DesignSize:
     indicator_columns: int = 0  # those of them that a factor makes, and that are mostly zero
     groups: tuple[GroupSize, ...] = ()
     variance_levels: int = 0
-    largest_factor: tuple[str, int] | None = None  # its name, and its number of levels
+    advice: str = ""  # on making it smaller, where a factor has made it large
 
     @property
     def group_columns(self) -> int:
@@ -70,12 +75,12 @@ class DesignSize:
         return self.columns + self.group_effects + self.variance_levels
 
 
-def measure(sketch: Outline, table: UnreadTable) -> DesignSize:
-    """Reads the table only if the formula has a factor or a grouping."""
-    smallest = DesignSize(table.bytes, table.rows, sketch.n_terms)
+def measure(recipe: Recipe, fewest_columns: int, table: UnreadTable) -> DesignSize:
+    """The recipe may be a draft. The table is read only if the formula has a factor or a grouping."""
+    smallest = DesignSize(table.bytes, table.rows, fewest_columns)
     # The job meets such a fault before it builds anything, and can say in which row it is.
     with suppress(ModelError):
-        return _with_levels(smallest, sketch.draft, table)
+        return _with_levels(smallest, recipe, table)
     return smallest
 
 
@@ -120,7 +125,17 @@ def _with_levels(smallest: DesignSize, draft: Recipe, table: UnreadTable) -> Des
             for group, index in zip(draft.groups, indices, strict=True)
         ),
         variance_levels=_count(group_of_rows(draft.variance_by)) if draft.variance_by else 0,
-        largest_factor=max(levels.items(), key=lambda named: named[1], default=None),
+        advice=_advice(levels),
+    )
+
+
+def _advice(levels: Mapping[str, int]) -> str:
+    if max(levels.values(), default=0) < _MANY_LEVELS:
+        return ""
+    largest = max(levels, key=levels.__getitem__)
+    return (
+        f"The factor {clipped(largest)} has {levels[largest]:,} levels. "
+        f"Leave it out, or make it a grouping: (1 | {clipped(largest)})."
     )
 
 
