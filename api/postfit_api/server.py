@@ -3,51 +3,24 @@
 import gc
 import socket
 import sys
+from functools import partial
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from postfit_api.app import create_app
+from postfit_api.connections import MOST_HEADER_BYTES, Connection, Connections
 from postfit_api.context import Service
-from postfit_api.errors import problem_response
-from postfit_core.problems import Problem
 
-_MOST_HEADER_BYTES = 2**20
-
-
-class _Protocol(HttpToolsProtocol):
-    """uvicorn's own keeps headers of any length, before any key is checked, and refuses in plain text."""
-
-    _bytes_since_body = 0
-
-    def data_received(self, data: bytes) -> None:
-        self._bytes_since_body += len(data)
-        super().data_received(data)
-        if self._bytes_since_body > _MOST_HEADER_BYTES:
-            self.send_400_response("")
-
-    def on_body(self, body: bytes) -> None:
-        self._bytes_since_body = 0
-        super().on_body(body)
-
-    def on_message_complete(self) -> None:
-        self._bytes_since_body = 0
-        super().on_message_complete()
-
-    def send_400_response(self, msg: str) -> None:
-        detail = "The request is not valid HTTP, or has a URL past 64 KB or headers past 1 MB."
-        answer = problem_response(Problem.titled("Bad request", 400, detail), {"Connection": "close"})
-        headers = b"".join(b"%s: %s\r\n" % header for header in answer.raw_headers)
-        if not self.transport.is_closing():
-            self.transport.write(b"HTTP/1.1 400 Bad Request\r\n%s\r\n%s" % (headers, answer.body))
-            self.transport.close()
+_TICKS_A_SECOND = 10
 
 
 class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
+        self._connections = Connections(service.settings.stall_seconds)
         config = uvicorn.Config(
             create_app(service),
-            http=_Protocol,
+            http=partial(Connection, registry=self._connections),  # type: ignore[arg-type]
+            h11_max_incomplete_event_size=MOST_HEADER_BYTES,
             ws="none",
             log_config=None,
             access_log=False,
@@ -65,6 +38,11 @@ class Server(uvicorn.Server):
         sys.setswitchinterval(0.001)
         await super().startup(sockets)
         gc.freeze()
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_A_SECOND == 0:
+            self._connections.close_stalled()
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self.service.waiters.close()
