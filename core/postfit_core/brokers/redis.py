@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import redis
 import redis.asyncio
@@ -15,6 +15,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from postfit_core.brokers.base import RUN_NEXT_JOB, new_celery_app
+from postfit_core.brokers.redis_address import RedisAddress
 from postfit_core.job_states import Lane
 
 log = logging.getLogger(__name__)
@@ -22,7 +23,8 @@ T = TypeVar("T")
 
 _ENDED_CHANNEL = "postfit.ended"
 # Without these, a frozen Redis holds a POST for half a minute.
-_TIMEOUTS = {"socket_timeout": 1.0, "socket_connect_timeout": 1.0}
+_TIMEOUTS: dict[str, Any] = {"socket_timeout": 1.0, "socket_connect_timeout": 1.0}
+_LISTENING: dict[str, Any] = {"socket_timeout": None, "socket_keepalive": True}
 _REST_SECONDS = 2.0
 
 
@@ -32,13 +34,15 @@ def queue_name(lane: Lane) -> str:
 
 class RedisBroker:
     def __init__(self, url: str) -> None:
-        self._url = url
-        self._client = redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0), **_TIMEOUTS)
+        """Raises `ValueError` for a URL that cannot be used."""
+        self._address = RedisAddress(url)
+        self._client = redis.Redis(**_TIMEOUTS | self._address.options, retry=Retry(NoBackoff(), 0))
         self._resting_until = 0.0
 
     def celery_app(self) -> Celery:
         return new_celery_app(
-            self._url,
+            self._address.kombu_url,
+            broker_use_ssl=self._address.tls or False,
             broker_transport_options={**_TIMEOUTS, "max_retries": 0},
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
@@ -65,9 +69,7 @@ class RedisBroker:
         while True:
             try:
                 async with (
-                    redis.asyncio.Redis.from_url(
-                        self._url, socket_timeout=None, socket_keepalive=True
-                    ) as client,
+                    redis.asyncio.Redis(**self._address.options | _LISTENING) as client,
                     client.pubsub(ignore_subscribe_messages=True) as channel,
                 ):
                     await channel.subscribe(_ENDED_CHANNEL)
