@@ -1,5 +1,6 @@
 """The `postfit` command. Each subcommand imports what it needs, so that none pays for the others."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -51,7 +52,7 @@ def worker() -> None:
 @app.command()
 def check_worker() -> None:
     """Exit with 0 if a worker on this host is taking jobs. For a container's health check."""
-    from postfit.service.start import require_local_worker
+    from postfit.service.check_worker import require_local_worker
 
     require_local_worker()
 
@@ -63,3 +64,24 @@ def migrate() -> None:
 
     open_database(load_settings()).close()
     typer.echo("The database is up to date.")
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(help="An earlier backup there is replaced.")]) -> None:
+    """Copy everything stored to one file that only you can read. Postfit may be running."""
+    from postfit.service.backups import run_backup
+
+    run_backup(file)
+    typer.echo(f"The backup is in {file}.")
+
+
+@app.command()
+def restore(
+    file: Annotated[Path, typer.Argument(help="A backup, of either kind of database.")],
+    replace: Annotated[bool, typer.Option("--replace", help="Delete what the database holds now.")] = False,
+) -> None:
+    """Make the database hold what a backup does. Stop Postfit first."""
+    from postfit.service.backups import run_restore
+
+    run_restore(file, replace)
+    typer.echo(f"The database now holds what {file} does.")

@@ -1,33 +1,34 @@
-"""Connections to SQLite or PostgreSQL, and the few places where the two differ."""
+"""Connections to the database. What is particular to each kind is in `sqlite` and `postgres`."""
 
 import logging
-import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import sqlalchemy as sa
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import FunctionElement
 
-from postfit_core.limits import MEGABYTE
-from postfit_core.problems import ServiceError, StorageFull, Unavailable
+from postfit_core.problems import StorageFull, Unavailable
 from postfit_core.settings import Settings
+from postfit_core.sqlite import Sqlite
 
 log = logging.getLogger(__name__)
 
 SQLITE_FILE = "postfit.db"
-_SQLITE_PRAGMAS = (
-    "page_size = 8192",
-    "journal_mode = WAL",
-    "foreign_keys = ON",
-    "secure_delete = FAST",
-    # The sweeper checkpoints, so that no request pays for it. This is for when no worker runs.
-    f"wal_autocheckpoint = {512 * MEGABYTE // 8192}",
-    f"journal_size_limit = {64 * MEGABYTE}",
-)
-_SQLITE_CANNOT_WRITE = {sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE}
-_POSTGRES_DISK_FULL = "53100"
+
+_ENGINE_OPTIONS = {
+    # A lone statement then costs one round trip. `Database.transaction` begins the others itself.
+    "isolation_level": "AUTOCOMMIT",
+    "pool_use_lifo": True,
+    "pool_size": 10,
+    "max_overflow": 10,
+    # The pool does not wake its waiters when a new connection fails, so they wait in short turns.
+    "pool_timeout": 0.5,
+    "hide_parameters": True,
+}
+_POOL_WAIT_SECONDS = 30
 
 
 class Now(FunctionElement[float]):
@@ -47,14 +48,40 @@ def _postgres_now(*_: Any, **__: Any) -> str:
     return "date_part('epoch', clock_timestamp())"
 
 
+class Backend(Protocol):
+    begin_writing: str
+    begin_snapshot: str
+
+    def engine(self, *, synced: bool) -> sa.Engine:
+        """Raises `Unavailable` while it is known that the database would not answer."""
+
+    def after_use(self, connection: sa.Connection) -> None:
+        """Called once everything done on the connection has been committed."""
+
+    def checkpoint(self, connection: sa.Connection) -> None: ...
+
+    def is_disk_full(self, error: BaseException | None) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+def database_url(settings: Settings) -> sa.URL:
+    if settings.database_url is None:
+        return sa.URL.create("sqlite", database=str(settings.data_dir / SQLITE_FILE))
+    return sa.make_url(settings.database_url.get_secret_value())
+
+
 class Database:
     def __init__(self, settings: Settings) -> None:
-        url = _url(settings)
+        url = database_url(settings)
         self.is_sqlite = url.get_backend_name() == "sqlite"
+        self._backend: Backend
         if self.is_sqlite:
-            self._engine, self._unsynced = _sqlite_engine(url, "FULL"), _sqlite_engine(url, "NORMAL")
+            self._backend = Sqlite(url, _ENGINE_OPTIONS)
         else:
-            self._engine = self._unsynced = _postgres_engine(url, settings.lease_seconds)
+            from postfit_core.postgres import Postgres  # Slow to import, and SQLite has no need of it.
+
+            self._backend = Postgres(url, _ENGINE_OPTIONS, settings.lease_seconds)
 
     @contextmanager
     def connect(self, *, synced: bool = True) -> Iterator[sa.Connection]:
@@ -64,98 +91,46 @@ class Database:
         a power cut can undo them, and it ends the worker that made them too.
         """
         try:
-            with (self._engine if synced else self._unsynced).connect() as connection:
+            with self._take_connection(synced) as connection:
                 yield connection
+                self._backend.after_use(connection)
         except (sa.exc.OperationalError, sa.exc.InterfaceError, sa.exc.InternalError) as error:
             log.warning("database error", extra={"error": str(error.orig)})
-            raise _for_caller(error.orig) from error
-        except sa.exc.TimeoutError as error:
-            raise Unavailable("Every database connection is busy. Try again shortly.") from error
+            if self._backend.is_disk_full(error.orig):
+                raise StorageFull(
+                    "The database's disk is full or cannot be written. Free some space, then try again."
+                ) from error
+            raise Unavailable("The database cannot be reached or is busy. Try again shortly.") from error
 
     @contextmanager
     def transaction(self) -> Iterator[sa.Connection]:
         with self.connect() as connection:
-            # In SQLite, a read that turns into a write fails at once where it should wait its turn.
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+            connection.exec_driver_sql(self._backend.begin_writing)
             yield connection
             connection.commit()
 
+    @contextmanager
+    def snapshot(self) -> Iterator[sa.Connection]:
+        """A connection that reads the database as it was at one moment, and holds up no writer."""
+        with self.connect() as connection:
+            connection.exec_driver_sql(self._backend.begin_snapshot)
+            yield connection
+            connection.rollback()
+
     def checkpoint(self) -> None:
-        """Move SQLite's write-ahead log into its main file, without making anyone wait."""
-        if self.is_sqlite:
-            with self.connect() as connection:
-                # The log is reused only once all of it has moved, so a short pass follows the long one.
-                for _ in range(2):
-                    connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").all()
+        """The upkeep of SQLite's write-ahead log. Call it about once a second."""
+        with self.connect() as connection:
+            self._backend.checkpoint(connection)
 
     def close(self) -> None:
         """Close idle connections, as must be done before a fork. New ones open on demand."""
-        self._engine.dispose()
-        self._unsynced.dispose()
+        self._backend.close()
 
-
-def _url(settings: Settings) -> sa.URL:
-    if settings.database_url is None:
-        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        path = settings.data_dir / SQLITE_FILE
-        if not path.exists():
-            path.touch(mode=0o600)
-        return sa.URL.create("sqlite", database=str(path))
-    url = sa.make_url(settings.database_url.get_secret_value())
-    return url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
-
-
-def _engine(url: sa.URL, **options: Any) -> sa.Engine:
-    return sa.create_engine(
-        url,
-        # A lone statement then costs one round trip. `Database.transaction` begins the others itself.
-        isolation_level="AUTOCOMMIT",
-        pool_use_lifo=True,
-        pool_size=10,
-        max_overflow=10,
-        hide_parameters=True,
-        **options,
-    )
-
-
-def _sqlite_engine(url: sa.URL, synchronous: str) -> sa.Engine:
-    engine = _engine(url, connect_args={"timeout": 20})
-
-    @sa.event.listens_for(engine, "connect")
-    def set_pragmas(connection: sqlite3.Connection, _: object) -> None:
-        for pragma in (*_SQLITE_PRAGMAS, f"synchronous = {synchronous}"):
-            connection.execute(f"PRAGMA {pragma}")
-
-    return engine
-
-
-def _postgres_engine(url: sa.URL, lease_seconds: float) -> sa.Engine:
-    from psycopg.pq import Format  # Slow to import, and SQLite has no need of it.
-
-    arguments = {
-        "connect_timeout": 3,
-        "tcp_user_timeout": 10_000,
-        "keepalives_idle": 5,
-        # Without the last, a worker paused inside a transaction would keep its job's row locked.
-        "options": f"-c lock_timeout=20s -c idle_in_transaction_session_timeout={lease_seconds:.0f}s",
-    }
-    engine = _engine(url, connect_args=arguments, pool_pre_ping=True)
-
-    @sa.event.listens_for(engine, "before_cursor_execute", named=True)
-    def choose_format(cursor: Any, context: Any, **_: Any) -> None:
-        # By default bytes come back as hexadecimal text, which is twice the size and slow to decode.
-        if context.execution_options.get("binary_results"):
-            cursor.format = Format.BINARY
-
-    return engine
-
-
-def _for_caller(error: BaseException | None) -> ServiceError:
-    if (
-        getattr(error, "sqlite_errorcode", None) in _SQLITE_CANNOT_WRITE
-        or getattr(error, "sqlstate", None) == _POSTGRES_DISK_FULL
-    ):
-        return StorageFull(
-            "The database's disk is full or cannot be written. Free some space, then try again."
-        )
-    return Unavailable("The database cannot be reached or is busy. Try again shortly.")
+    def _take_connection(self, synced: bool) -> sa.Connection:
+        deadline = time.monotonic() + _POOL_WAIT_SECONDS
+        while True:
+            try:
+                return self._backend.engine(synced=synced).connect()
+            except sa.exc.TimeoutError as error:
+                if time.monotonic() > deadline:
+                    raise Unavailable("Every database connection is busy. Try again shortly.") from error

@@ -13,7 +13,7 @@ import time
 import sqlalchemy as sa
 
 PAGE_BYTES = 8192
-# No value from before padding began can start with this by chance.
+# Release 0.1.0 stored values without it, and none of those starts with this by chance.
 _PADDING = hashlib.sha256(b"postfit padding").digest().ljust(PAGE_BYTES, b"\0")
 # Other writers wait while `empty_log` waits for readers, so it tries often and briefly.
 _TRY_MILLISECONDS = 50
@@ -38,7 +38,6 @@ class ErasableBytes(sa.TypeDecorator[bytes | memoryview]):
     def process_result_value(
         self, value: bytes | memoryview | None, dialect: sa.Dialect
     ) -> bytes | memoryview | None:
-        # In PostgreSQL too, which may have been restored from a backup of SQLite.
         return memoryview(value)[PAGE_BYTES:] if value and value[:PAGE_BYTES] == _PADDING else value
 
 

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -11,6 +13,10 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from postfit_core.limits import ServiceLimits
 
 _KEY_ENTRY = re.compile(r"([\w.@-]{1,64}):([\w.~+/=-]+)", re.ASCII)
+_PREFIX = "POSTFIT_"
+_CLIENT_VARIABLES = {"URL", "API_KEY"}
+# What Kubernetes sets in every pod for a Service named `postfit` or `postfit-something`.
+_SERVICE_LINK = re.compile(r"(\w+_)?(SERVICE_HOST|SERVICE_PORT\w*|PORT_\d+_\w+)")
 
 
 def usable_cores() -> int:
@@ -19,7 +25,7 @@ def usable_cores() -> int:
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="POSTFIT_",
+        env_prefix=_PREFIX,
         env_nested_delimiter="__",
         env_ignore_empty=True,
         frozen=True,
@@ -71,3 +77,20 @@ class Settings(BaseSettings):
     @classmethod
     def _split_hosts(cls, value: object) -> object:
         return [host.strip().lower() for host in value.split(",")] if isinstance(value, str) else value
+
+
+def misspelt_variables(environment: Mapping[str, str]) -> list[str]:
+    """A sentence for each `POSTFIT_*` variable that nothing reads."""
+    # By the last part of the name, so that BODY_BYTES finds LIMITS__BODY_BYTES.
+    settings = {name.upper(): name.upper() for name in Settings.model_fields}
+    settings |= {name.upper(): f"LIMITS__{name.upper()}" for name in ServiceLimits.model_fields}
+    known = {*settings.values(), *_CLIENT_VARIABLES}
+    faults = []
+    for variable, value in sorted(environment.items()):
+        name = variable.upper().removeprefix(_PREFIX)
+        is_service_link = _SERVICE_LINK.fullmatch(name) or (name.endswith("_PORT") and "://" in value)
+        if variable.upper().startswith(_PREFIX) and name not in known and not is_service_link:
+            near = get_close_matches(re.sub("^LIMITS?_+", "", name), settings, n=1)
+            guess = f" Did you mean {_PREFIX}{settings[near[0]]}?" if near else ""
+            faults.append(f"{variable} is not a setting.{guess}")
+    return faults

@@ -1,11 +1,13 @@
 """`postfit api`, and the listening that `postfit serve` shares with it."""
 
 import logging
+import os
 import signal
 import socket
 from typing import Any
 
-from postfit.service.start import load_settings, open_database, redis_broker, refuse
+from postfit.service.refusal import refuse
+from postfit.service.start import load_settings, open_database, redis_broker, require_temporary_folder
 from postfit_api.access import is_loopback
 from postfit_api.context import Service
 from postfit_api.server import Server
@@ -18,6 +20,7 @@ log = logging.getLogger(__name__)
 
 def run_api(**options: Any) -> None:
     settings = load_settings(**options)
+    require_temporary_folder()
     broker, listener, db = redis_broker(settings), listen(settings), open_database(settings)
     broker.send_tickets(Lane.QUICK)  # Opens the connection, which the first request would have to.
     log.info("listening", extra={"url": url_of(listener)})
@@ -29,7 +32,12 @@ def listen(settings: Settings) -> socket.socket:
     if not (is_loopback(host) or settings.api_keys or settings.published_on_loopback):
         refuse(
             f"listening on {host} would let anyone on the network in. Set POSTFIT_API_KEYS=name:key "
-            "first, or listen on 127.0.0.1."
+            "first, or listen on 127.0.0.1. In a container whose port is published on 127.0.0.1, set "
+            "POSTFIT_PUBLISHED_ON_LOOPBACK=true."
+        )
+    if "POSTFIT_API_KEY" in os.environ and not settings.api_keys:
+        log.warning(
+            "the service asks for no key: it reads POSTFIT_API_KEYS, and POSTFIT_API_KEY is the client's"
         )
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)

@@ -1,6 +1,5 @@
 """`postfit serve`: the API in this process, and a worker that it starts and keeps alive."""
 
-import json
 import logging
 import os
 import signal
@@ -9,10 +8,11 @@ import sys
 import time
 from typing import Any
 
+import orjson
 from starlette.concurrency import run_in_threadpool
 
 from postfit.service.api import listen, run_until_signalled, url_of
-from postfit.service.start import load_settings, open_database
+from postfit.service.start import load_settings, open_database, require_temporary_folder
 from postfit_api.context import Service
 from postfit_api.requests import EXAMPLE_FIT
 from postfit_api.routes.operations import check_ready
@@ -32,6 +32,7 @@ _STOP_SECONDS = 10
 
 def run_service(**options: Any) -> None:
     settings = load_settings(**options)
+    require_temporary_folder()
     listener, db, broker = listen(settings), open_database(settings), PipeBroker()
     url = url_of(listener)
     print(f"Postfit is starting at {url}", flush=True)
@@ -110,6 +111,6 @@ class _SupervisingServer(Server):
             f"Postfit is ready, with its data in {place}. Ctrl-C stops it.\n\n"
             f"  Docs: {self._url}/docs\n\n"
             f"  curl {self._url}/fits -H 'Content-Type: application/json' -H 'Prefer: wait=30'{key} \\\n"
-            f"    -d '{json.dumps(EXAMPLE_FIT)}'\n",
+            f"    -d '{orjson.dumps(EXAMPLE_FIT).decode()}'\n",
             flush=True,
         )
