@@ -50,7 +50,10 @@ class Gate:
 
         with log_context(request_id=request_id):
             try:
-                state["owner"] = self._access.admit(scope["method"], scope["path"], headers)
+                if scope["client"] is None:
+                    raise ClientDisconnect
+                peer, _ = scope["client"]
+                state["owner"] = self._access.admit(scope["method"], scope["path"], headers, peer)
                 self._check_size(int(headers.get("content-length", 0)))
                 await self._app(scope, self._counting(receive), send_marked)
             except ClientDisconnect:
