@@ -5,6 +5,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.deployments import DEPLOYMENTS, Embedded  # noqa: E402
+from harness.stores import Postgres  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -28,3 +29,11 @@ def http(embedded):
 def deployment_class(request):
     """Runs a test embedded, and again on Redis with PostgreSQL."""
     return DEPLOYMENTS[request.param]
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """One server for the whole run. Take a `new_database` of it."""
+    server = Postgres()
+    yield server
+    server.close()

@@ -24,14 +24,34 @@ START_SECONDS = 900
 def environment(**settings):
     """This process's variables, with only the given settings, such as `limits__body_bytes=100`."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("POSTFIT_")}
-    return inherited | {f"POSTFIT_{name.upper()}": str(value) for name, value in settings.items()}
+    return inherited | variables_for(**settings)
+
+
+def variables_for(**settings):
+    return {f"POSTFIT_{name.upper()}": str(value) for name, value in settings.items()}
+
+
+def postfit(*arguments, variables=None, **settings):
+    """Run a command that ends by itself. However it ends, it may show no traceback."""
+    env = environment(**settings) | (variables or {})
+    done = subprocess.run([BIN / "postfit", *arguments], env=env, capture_output=True, text=True, timeout=90)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def assert_refused(done, *words):
+    assert done.returncode == 1, done.stdout + done.stderr
+    for word in words:
+        assert word in done.stderr.splitlines()[-1], done.stderr
 
 
 class Deployment(ExitStack):
     """Runs inside a `with` block. `api` and each of `workers` is a `Process`."""
 
-    def __init__(self, folder, **settings):
+    def __init__(self, folder, variables=None, **settings):
+        """`variables` go into the processes' environment as they are."""
         super().__init__()
+        self.variables = variables or {}
         self.folder, self.log, self.port = folder, folder / "postfit.log", free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         fixed = {"host": "127.0.0.1", "port": self.port, "data_dir": folder / "data"}
@@ -73,26 +93,33 @@ class Deployment(ExitStack):
         records = (json.loads(line) for line in whole_lines if line.startswith("{") and message in line)
         return [record for record in records if (fields | {"message": message}).items() <= record.items()]
 
+    def _own_database(self):
+        url = self.settings.get("database_url")
+        return Database(Settings(data_dir=self.settings["data_dir"], database_url=url))
+
     def _run(self, command, env):
-        process = Process(command, self.log, env=env, cwd=self.folder)
+        process = Process(command, self.log, env=env | self.variables, cwd=self.folder)
         self.callback(process.kill)
         return process
 
 
 class Embedded(Deployment):
     program = BIN / "postfit"
+    launcher = ()  # a command that sets the scene and then runs its arguments
 
     def _start(self):
-        self.db = Database(Settings(data_dir=self.settings["data_dir"], database_url=None))
-        self.api = self._run([self.program, "serve"], environment(**self.settings))
+        self.db = self._own_database()
+        self.api = self._run([*self.launcher, self.program, "serve"], environment(**self.settings))
         self.workers = [self.api]
 
 
 class Compose(Deployment):
     """The compose file's own commands and settings, with its host names turned into loopback ports."""
 
+    services = SERVICES
+
     def _start(self):
-        self.postgres = Postgres()
+        self.postgres = Postgres(self.services)
         self.callback(self.postgres.close)
         self.redis = Redis(self.folder)
         self.callback(self.redis.close)
@@ -108,20 +135,19 @@ class Compose(Deployment):
         self.workers.append(self._run(self._command("worker"), self._environment("worker")))
 
     def is_healthy(self, service):
-        _, program, *arguments = SERVICES[service]["healthcheck"]["test"]
+        _, program, *arguments = self.services[service]["healthcheck"]["test"]
         command = [BIN / program, *map(self._on_loopback, arguments)]
-        return subprocess.run(command, env=self._environment(service), capture_output=True).returncode == 0
+        env = self._environment(service) | self.variables
+        return subprocess.run(command, env=env, capture_output=True).returncode == 0
 
     def _command(self, service):
-        return [BIN / "postfit", *SERVICES[service]["command"]]
+        return [BIN / "postfit", *self.services[service]["command"]]
 
     def _environment(self, service):
-        given = SERVICES[service]["environment"]
-        own = {
-            name.removeprefix("POSTFIT_").lower(): self._on_loopback(value or "")
-            for name, value in given.items()
-        }
-        return environment(**own | self.settings)
+        given = self.services[service]["environment"]
+        own = {name: self._on_loopback(str(value or "")) for name, value in given.items()}
+        heartbeat = {"POSTFIT_HEARTBEAT_FILE": str(self.folder / "heartbeat")}
+        return environment() | heartbeat | own | variables_for(**self.settings)
 
     def _on_loopback(self, text):
         ports = {
@@ -132,6 +158,15 @@ class Compose(Deployment):
         for address, port in ports.items():
             text = text.replace(address, f"127.0.0.1:{port}")
         return text
+
+
+class Split(Deployment):
+    """`postfit api` and `postfit worker`, on stores that the test has started and names in the settings."""
+
+    def _start(self):
+        self.db = self._own_database()
+        self.api = self._run([BIN / "postfit", "api"], environment(**self.settings))
+        self.workers = [self._run([BIN / "postfit", "worker"], environment(**self.settings))]
 
 
 DEPLOYMENTS = {"embedded": Embedded, "compose": Compose}

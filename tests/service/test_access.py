@@ -1,12 +1,12 @@
 """Keys, owners, and the guards that stand in for keys on loopback."""
 
 import re
-import subprocess
 
+import numpy as np
 import pytest
 
 from harness.calls import SMALL_FIT, assert_problem, fit, succeeded
-from harness.deployments import BIN, environment
+from harness.deployments import assert_refused, postfit
 from postfit_api.access import OPEN_PATHS
 
 
@@ -28,13 +28,14 @@ def test_every_route_but_the_open_ones_needs_a_known_key(keyed):
 
 
 def test_no_route_shows_or_changes_what_another_owner_has(api, stranger):
-    job, other = fit(api), fit(api)
+    job, other = fit(api, error_correlation=np.eye(40).tolist()), fit(api)
     dataset_id = api.post("/datasets", json=SMALL_FIT["data"]).json()["id"]
     comparison = succeeded(api, "/comparisons", {"fits": [job["id"], other["id"]]})
     ids = {"fit_id": job["id"], "analysis_id": comparison["id"], "dataset_id": dataset_id}
     bodies = {"predictions": {"data": SMALL_FIT["data"]}, "contrasts": {"expressions": {"a": "x1"}}}
+    queries = {"/fits/{fit_id}/draws/file": "?format=csv"}
     calls = [
-        (method, path.format(**ids), bodies.get(path.rpartition("/")[2]))
+        (method, path.format(**ids) + queries.get(path, ""), bodies.get(path.rpartition("/")[2]))
         for method, path, _ in operations(api)
         if "{" in path
     ]
@@ -115,7 +116,6 @@ def test_with_keys_any_host_name_will_do(api):
     ids=str,
 )
 def test_an_unsafe_or_mistyped_setting_stops_the_start(tmp_path, settings, words):
-    env = environment(data_dir=tmp_path, port=0, **settings)
-    done = subprocess.run([BIN / "postfit", "serve"], env=env, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 1 and words in done.stderr
-    assert "secret-key" not in done.stderr and "Traceback" not in done.stderr
+    done = postfit("serve", data_dir=tmp_path, port=0, **settings)
+    assert_refused(done, words)
+    assert "secret-key" not in done.stderr

@@ -1,4 +1,4 @@
-"""Postfit as others install it: from a wheel, from git, and under Compose."""
+"""Postfit as others install it: from a wheel, and from git."""
 
 import os
 import shutil
@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from harness.calls import fit
-from harness.compose_file import ROOT, SERVICES
-from harness.deployments import BIN, Compose, Embedded
+from harness.compose_file import ROOT
+from harness.deployments import BIN, Embedded
 
 
 def run(*command, **options):
@@ -46,18 +46,3 @@ def test_an_install_outside_the_checkout_completes_a_fit(source, tmp_path):
         path = f"/fits/{fit(service.http)['id']}"
         assert "<html" in service.http.get(f"{path}/report").text
         assert service.http.get(f"{path}/draws?format=netcdf").is_success
-
-
-def test_compose_publishes_only_the_api_and_only_on_loopback():
-    assert {name: service["ports"] for name, service in SERVICES.items() if "ports" in service} == {
-        "api": ["127.0.0.1:8000:8000"]
-    }
-
-
-def test_the_health_checks_of_the_compose_file_tell_live_from_dead(tmp_path):
-    with Compose(tmp_path) as service:
-        assert service.is_healthy("api") and service.is_healthy("worker")
-        assert service.workers[0].terminate() == 0
-        assert service.http.get("/ready").status_code == 503 and not service.is_healthy("worker")
-        assert service.api.terminate() == 0
-        assert not service.is_healthy("api")

@@ -18,7 +18,7 @@ from postfit_core.job_states import FITS, Kind, Lane
 from postfit_core.leases import Lease, LeaseLost
 from postfit_core.problems import Invalid, QueueFull
 from postfit_core.settings import Settings
-from postfit_migrations import upgrade
+from postfit_migrations import VERSION_TABLE, upgrade
 
 LARGE = np.random.default_rng(0).bytes((BATCH_CHUNKS + 2) * CHUNK_BYTES + 17)
 
@@ -77,8 +77,9 @@ def count(db, table):
 
 def test_the_migrations_build_the_current_schema_and_can_run_again(db):
     migrate(db)
+    options = {"compare_server_default": True, "version_table": VERSION_TABLE}
     with db.connect() as connection:
-        context = MigrationContext.configure(connection, opts={"compare_server_default": True})
+        context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, tables.metadata) == []
 
 
