@@ -33,7 +33,7 @@ class _Front(NamedTuple):
     owner: str
     memory_bytes: int
     last_turn: int
-    latest_turn_in_lane: int
+    latest_turn_of_others: int
 
 
 def _select_fronts() -> sa.Select[str, str, int, int, int]:
@@ -50,8 +50,9 @@ def _select_fronts() -> sa.Select[str, str, int, int, int]:
     running = sa.select(sa.func.count()).where(other.c.status == Status.RUNNING, other.c.lane == lane, own)
     latest_turn = sa.select(sa.func.coalesce(sa.func.max(turns.c.number), 0)).where(turns.c.lane == lane)
     last_turn = latest_turn.where(turns.c.owner == owners.c.owner).scalar_subquery()
+    of_others = latest_turn.where(turns.c.owner != owners.c.owner).scalar_subquery()
     return (
-        sa.select(jobs.c.id, jobs.c.owner, jobs.c.memory_bytes, last_turn, latest_turn.scalar_subquery())
+        sa.select(jobs.c.id, jobs.c.owner, jobs.c.memory_bytes, last_turn, of_others)
         .select_from(owners.join(jobs, jobs.c.id == oldest.scalar_subquery()))
         .order_by(running.scalar_subquery(), last_turn, jobs.c.id)
     )
@@ -131,7 +132,7 @@ def _fits(db: Database, connection: sa.Connection, job_id: str, memory_bytes: in
 
 def _note_turn(db: Database, lane: Lane, front: _Front) -> None:
     # An owner who has the lane to themselves is last in line already, and is spared the write.
-    if front.last_turn == 0 or front.last_turn < front.latest_turn_in_lane:
+    if front.last_turn <= front.latest_turn_of_others:
         with db.connect(synced=False) as connection:
-            turn = {"lane": lane, "owner": front.owner, "number": front.latest_turn_in_lane + 1}
+            turn = {"lane": lane, "owner": front.owner, "number": front.latest_turn_of_others + 1}
             connection.execute(_NOTE_TURN, turn)
