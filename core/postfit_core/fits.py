@@ -14,6 +14,7 @@ The `FitResult` is the job's own result.
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -40,11 +41,23 @@ class Manifest(BaseModel):
     chains: int
     draws: int
     model: FittedModel
+    # The matrix can be 100 MB of JSON, which the job's request already holds.
+    lacks_error_correlation: bool = False
+
+
+def _with_error_correlation(model: FittedModel, matrix: list[list[float]] | None) -> FittedModel:
+    return model.model_copy(update={"spec": model.spec.model_copy(update={"error_correlation": matrix})})
 
 
 def fit_parts(fit: Fit) -> dict[str, Bytes]:
     draws = np.ascontiguousarray(fit.posterior.draws, _DRAW)
-    manifest = Manifest(format=1, chains=draws.shape[1], draws=draws.shape[2], model=fit.posterior.model)
+    manifest = Manifest(
+        format=1,
+        chains=draws.shape[1],
+        draws=draws.shape[2],
+        model=_with_error_correlation(fit.posterior.model, None),
+        lacks_error_correlation=fit.posterior.model.spec.error_correlation is not None,
+    )
     return {
         "manifest": manifest.model_dump_json().encode(),
         "draws": draws.data.cast("B"),
@@ -62,9 +75,27 @@ class StoredFit:
     owner: str
     id: str
     dataset_id: str
-    model: FittedModel
-    chains: int
-    draws_per_chain: int
+    manifest: Manifest
+
+    @property
+    def chains(self) -> int:
+        return self.manifest.chains
+
+    @property
+    def draws_per_chain(self) -> int:
+        return self.manifest.draws
+
+    @property
+    def brief_model(self) -> FittedModel:
+        """Enough to name the parameters. It may lack the `error_correlation`, so compute from `model`."""
+        return self.manifest.model
+
+    @cached_property
+    def model(self) -> FittedModel:
+        if not self.manifest.lacks_error_correlation:
+            return self.manifest.model
+        matrix = orjson.loads(jobs.error_correlation(self.db, self.owner, self.id))
+        return _with_error_correlation(self.manifest.model, matrix)
 
     def job(self) -> jobs.Job:
         return jobs.get(self.db, self.owner, self.id, FITS)
@@ -128,7 +159,7 @@ def open_fit(db: Database, owner: str, fit_id: str) -> StoredFit:
     dataset_id = jobs.require_succeeded(db, owner, fit_id, FITS)
     assert dataset_id is not None
     manifest, _ = _load_manifest(db, fit_id)
-    return StoredFit(db, owner, fit_id, dataset_id, manifest.model, manifest.chains, manifest.draws)
+    return StoredFit(db, owner, fit_id, dataset_id, manifest)
 
 
 # A finished fit never changes. The bound is on the JSON, which grows about tenfold when parsed.

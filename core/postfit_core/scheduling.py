@@ -11,6 +11,8 @@ from postfit_core.leases import Claim, Lease
 from postfit_core.limits import SMALL_JOB_BYTES
 from postfit_core.tables import jobs, turns
 
+_AFTER_EVERY_ID = "g"  # Ids are hexadecimal.
+
 
 class NoRoom(Exception):
     """Jobs are waiting, but this worker has not the memory to start any of them now."""
@@ -37,23 +39,37 @@ class _Front(NamedTuple):
 
 
 def _select_fronts() -> sa.Select[str, str, int, int, int]:
+    """Steps through the index from owner to owner, which takes the same time however many jobs wait."""
     lane, other = sa.bindparam("in_lane", type_=sa.String), jobs.alias("other")
-    queued = (other.c.status == Status.QUEUED, other.c.lane == lane)
-    # Stepping through the index from owner to owner takes the same time however many jobs wait.
-    first_owner = sa.select(sa.func.min(other.c.owner).label("owner")).where(*queued)
-    owners = first_owner.cte("owners", recursive=True)
-    next_owner = first_owner.where(other.c.owner > owners.c.owner).scalar_subquery()
-    owners = owners.union_all(sa.select(next_owner).where(owners.c.owner.is_not(None)))
+    # IS TRUE keeps the planners from starting at this, and so from reading the whole queue.
+    waits_in_lane = sa.and_(jobs.c.status == Status.QUEUED, jobs.c.lane == lane).is_(True)
+    # With the whole key in one comparison, PostgreSQL cannot take another index for a short cut.
+    key = (other.c.status, other.c.lane, other.c.owner, other.c.id)
 
-    own = other.c.owner == owners.c.owner
-    oldest = sa.select(other.c.id).where(*queued, own).order_by(other.c.id).limit(1).correlate(owners)
-    running = sa.select(sa.func.count()).where(other.c.status == Status.RUNNING, other.c.lane == lane, own)
+    def first_job_after(owner: sa.ColumnElement[str]) -> sa.ScalarSelect[str]:
+        past_owner = sa.tuple_(sa.literal(Status.QUEUED.value), lane, owner, sa.literal(_AFTER_EVERY_ID))
+        return (
+            sa.select(other.c.id)
+            .where(sa.tuple_(*key) > past_owner)
+            .order_by(*key)
+            .limit(1)
+            .scalar_subquery()
+        )
+
+    fronts = sa.select(first_job_after(sa.literal("")).label("id")).cte("fronts", recursive=True)
+    # SQLite seeks by an expression here, but not by a bare column.
+    following = first_job_after(jobs.c.owner.concat(""))
+    fronts = fronts.union_all(sa.select(following).where(jobs.c.id == fronts.c.id, waits_in_lane))
+
+    running = sa.select(sa.func.count()).where(
+        other.c.status == Status.RUNNING, other.c.lane == lane, other.c.owner == jobs.c.owner
+    )
     latest_turn = sa.select(sa.func.coalesce(sa.func.max(turns.c.number), 0)).where(turns.c.lane == lane)
-    last_turn = latest_turn.where(turns.c.owner == owners.c.owner).scalar_subquery()
-    of_others = latest_turn.where(turns.c.owner != owners.c.owner).scalar_subquery()
+    last_turn = latest_turn.where(turns.c.owner == jobs.c.owner).scalar_subquery().label("last_turn")
+    of_others = latest_turn.where(turns.c.owner != jobs.c.owner).scalar_subquery()
     return (
         sa.select(jobs.c.id, jobs.c.owner, jobs.c.memory_bytes, last_turn, of_others)
-        .select_from(owners.join(jobs, jobs.c.id == oldest.scalar_subquery()))
+        .where(jobs.c.id == fronts.c.id, waits_in_lane)
         .order_by(running.scalar_subquery(), last_turn, jobs.c.id)
     )
 

@@ -243,7 +243,7 @@ def _latent_iteration_seconds(spec: ModelSpec, size: DesignSize, work: LatentWor
         total += work.assemble
     if local:  # The horseshoe's sweeps are repeated until they cost three times the rest.
         total += max(work.sweep, 1.5 * total * isinstance(spec.priors.coefficients, priors.Horseshoe))
-    return 0.55 * total  # The kernels are this much quicker than the work that they are charged.
+    return 5e-7 + 0.55 * total  # The kernels are this much quicker than the work that they are charged.
 
 
 _SAMPLING = {

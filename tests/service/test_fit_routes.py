@@ -191,5 +191,11 @@ def test_an_error_correlation_is_referred_to_and_not_repeated(api, stranger):
     borrowed = SMALL_FIT | {"data": simulate(rows), "error_correlation": {"fit_id": first["id"]}}
     assert_problem(stranger.post("/fits", json=borrowed), 404)
 
+    # An analysis gets the matrix too: it misleads here, since these errors are independent.
+    scores = [
+        succeeded(api, f"/fits/{job['id']}/cross-validations", {"folds": 2}) for job in (first, independent)
+    ]
+    assert scores[0]["result"]["mse"] > 1.2 * scores[1]["result"]["mse"]
+
     api.delete(path)
     assert api.get(f"/fits/{second['id']}/error-correlation").json() == matrix

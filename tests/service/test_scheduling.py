@@ -68,6 +68,22 @@ def test_turns_go_on_after_two_slots_have_noted_the_same_one(db):
     assert [finish(db, claim(db)).owner for _ in range(4)] == ["flood", "ann"] * 2
 
 
+def test_choosing_a_job_does_not_read_the_whole_queue(tmp_path):
+    db, steps = Database(Settings(data_dir=tmp_path, database_url=None)), []
+    with db.transaction() as connection:
+        upgrade(connection)
+    for _ in range(2):
+        for number in range(90):
+            submit(db, f"owner{number % 3}")
+        with db.connect() as connection:
+            steps.append([])
+            connection.connection.set_progress_handler(lambda: steps[-1].append(1), 1)
+            assert len(connection.execute(scheduling._FRONTS, {"in_lane": Lane.MAIN}).all()) == 3
+            connection.connection.set_progress_handler(None, 1)
+    db.close()
+    assert len(steps[1]) <= len(steps[0])
+
+
 def test_deleting_its_jobs_does_not_move_an_owner_up(db):
     submit(db, "flood"), submit(db, "flood")
     jobs.delete(db, "flood", finish(db, claim(db)).id, FITS)

@@ -21,7 +21,9 @@ class Format(NamedTuple):
 def _write_json(fit: StoredFit, positions: Sequence[int]) -> Pieces:
     opening = b'{"draws":{'
     for batch, draws in fit.draws_in_batches(positions):
-        by_name = {fit.model.names[position]: chains for position, chains in zip(batch, draws, strict=True)}
+        by_name = {
+            fit.brief_model.names[position]: chains for position, chains in zip(batch, draws, strict=True)
+        }
         yield opening + orjson.dumps(by_name, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
         opening = b","
     yield b"}}"

@@ -79,18 +79,18 @@ def _write_posterior(group: h5netcdf.Group, fit: StoredFit, positions: Sequence[
     group.attrs.update(
         inference_library="postfit",
         inference_library_version=version("postfit"),
-        formula=fit.model.spec.formula,
-        family=fit.model.spec.family,
+        formula=fit.brief_model.spec.formula,
+        family=fit.brief_model.spec.family,
     )
     for name, size in (("chain", fit.chains), ("draw", fit.draws_per_chain)):
         group.dimensions[name] = size
         group.create_variable(name, (name,), data=np.arange(size))
 
     names = _Names()
-    alone, gathered = _gather(fit.model, positions)
+    alone, gathered = _gather(fit.brief_model, positions)
     for batch, draws in fit.draws_in_batches(alone):
         for position, values in zip(batch, draws, strict=True):
-            name = fit.model.names[position]
+            name = fit.brief_model.names[position]
             group.create_variable(names.claim(name), SAMPLE, data=values).attrs["long_name"] = name
         yield b""
 

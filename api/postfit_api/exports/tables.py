@@ -22,7 +22,7 @@ LEAST_BATCH_ROWS = 1000
 
 
 def write_csv(fit: StoredFit, positions: Sequence[int]) -> Pieces:
-    names = [fit.model.names[position] for position in positions]
+    names = [fit.brief_model.names[position] for position in positions]
     # A spreadsheet runs a cell that starts like a formula, whether or not it is quoted.
     names = [f"'{name}" if name.lstrip(" ").startswith(FORMULA_STARTS) else name for name in names]
     return _write(fit, positions, names, pyarrow.csv.CSVWriter)
@@ -35,7 +35,7 @@ def write_parquet(fit: StoredFit, positions: Sequence[int]) -> Pieces:
             sink, schema, use_dictionary=INDEX, compression="none", write_statistics=False
         )
 
-    return _write(fit, positions, [fit.model.names[position] for position in positions], writer)
+    return _write(fit, positions, [fit.brief_model.names[position] for position in positions], writer)
 
 
 def _write(

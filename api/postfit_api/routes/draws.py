@@ -51,7 +51,9 @@ def get_draws_file(fit: FinishedFit, format: _Format, parameters: _Parameters = 
 
 
 def _write(fit: StoredFit, parameters: list[str] | None, format: FormatName) -> Pieces:
-    return FORMATS[format].write(fit, _positions(fit.model, [text for text in parameters or () if text]))
+    return FORMATS[format].write(
+        fit, _positions(fit.brief_model, [text for text in parameters or () if text])
+    )
 
 
 def _saved_as(fit: StoredFit, format: FormatName) -> dict[str, str]:

@@ -30,7 +30,7 @@ def get_summary(
     ] = None,
 ) -> Response:
     """Every parameter's posterior, per-group values too, a page at a time."""
-    total = len(fit.model.names)
+    total = len(fit.brief_model.names)
     start = min(int(cursor or 0), total)
     stop = min(start + limit, total)
     rows = fit.summary().slice(start, stop - start).to_pylist()
