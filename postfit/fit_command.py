@@ -2,12 +2,12 @@
 
 import atexit
 import gc
-import json
 import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
+import orjson
 import typer
 from typer import Argument, Option
 
@@ -70,7 +70,7 @@ def fit(
     from rich.console import Console
 
     from postfit.client.client import fit_body
-    from postfit.client.display import fit_view, notices, plain
+    from postfit.client.display import fit_view, plain
     from postfit.client.errors import PostfitError
     from postfit.client.results import Estimate, FitResult
     from postfit.fit_runs import Order, run_here, run_on_service
@@ -95,11 +95,10 @@ def fit(
             with_groups=groups,
         )
         outcome = run_on_service(order, url) if url else run_here(order)
-        for notice in notices(outcome.file_warnings):
-            errors.print(notice)
         result = FitResult.model_validate(outcome.job["result"])
         if as_json:
-            typer.echo(json.dumps(outcome.job | ({"summary": outcome.summary} if groups else {}), indent=2))
+            answer = outcome.job | ({"summary": outcome.summary} if groups else {})
+            typer.echo(orjson.dumps(answer, option=orjson.OPT_INDENT_2))
         else:
             estimates = (
                 [Estimate.model_validate(row) for row in outcome.summary] if groups else result.parameters
@@ -131,7 +130,7 @@ def _check_report_path(report: Path | None, data: Path) -> None:
 
 def _parse_priors(text: str | None) -> Any:
     try:
-        priors = json.loads(text or "{}")
+        priors = orjson.loads(text or "{}")
     except ValueError as error:
         raise typer.BadParameter(f"It is not JSON: {error}.", param_hint="--priors") from None
     if not isinstance(priors, dict):

@@ -11,7 +11,6 @@ from pydantic import ValidationError
 from postfit.client.client import Client
 from postfit.client.errors import ConvergenceWarning, JobFailed, PostfitError
 from postfit.client.progress import progress_bar
-from postfit.client.results import Notice
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,6 @@ class Order:
 class Outcome:
     job: dict[str, Any]  # with at least `status`, `request` and `result`
     summary: list[dict[str, Any]]  # of every parameter, if the order was `with_groups`
-    file_warnings: list[Notice]
     save_report: Callable[[Path], object]
 
 
@@ -42,7 +40,7 @@ def run_on_service(order: Order, url: str) -> Outcome:
             client.delete_dataset(dataset)
         raise
     summary = [estimate.model_dump() for estimate in fit.summary().values()] if order.with_groups else []
-    return Outcome(fit.job, summary, dataset.warnings, fit.save_report)
+    return Outcome(fit.job, summary, fit.save_report)
 
 
 def run_here(order: Order) -> Outcome:
@@ -59,18 +57,20 @@ def run_here(order: Order) -> Outcome:
 
 
 def _fit_in_process(order: Order, advance: Callable[[float], None]) -> Outcome:
-    from postfit_api.uploads.options import ReadOptions
+    from postfit_api.uploads.memory import Reservation
+    from postfit_api.uploads.options import REPEATABLE, ReadOptions
     from postfit_api.uploads.reading import read_table
     from postfit_api.uploads.upload import Upload
     from postfit_core.settings import Settings
     from postfit_engine.design.outline import outline
+    from postfit_engine.design.table_notes import with_notices
     from postfit_engine.spec.model import ModelSpec
 
     settings, spec = Settings(), ModelSpec.model_validate(order.body)
-    repeatable = {name for name, default in ReadOptions() if isinstance(default, list)}
-    options = {name: given if name in repeatable else given[-1] for name, given in order.read_options.items()}
-    upload = Upload(ReadOptions.model_validate(options), settings.limits)
-    table = read_table(order.content, upload)
+    options = {name: given if name in REPEATABLE else given[-1] for name, given in order.read_options.items()}
+    with Reservation(settings.limits) as memory:
+        upload = Upload(ReadOptions.model_validate(options), settings.limits, memory)
+        table = with_notices(read_table(order.content, upload), upload.notices)
     outline(spec, table.schema, settings.limits)
 
     # Only now, so that a mistake in the file or the formula does not wait for the samplers to load.
@@ -95,4 +95,4 @@ def _fit_in_process(order: Order, advance: Callable[[float], None]) -> Outcome:
         "result": fitted.result.model_dump(mode="json"),
     }
     summary = fitted.summary.to_pylist() if order.with_groups else []
-    return Outcome(job, summary, [Notice(**dict(notice)) for notice in upload.notices], save_report)
+    return Outcome(job, summary, save_report)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import orjson
 import pyarrow as pa
@@ -14,15 +14,19 @@ from pydantic import BaseModel, Field
 from postfit_core.chunks import DATASET_CHUNKS, batches, table_from_bytes, table_in_pieces, table_to_bytes
 from postfit_core.database import Database, Now
 from postfit_core.job_states import UNFINISHED, Kind
-from postfit_core.problems import Conflict, NotFound, ServiceError
+from postfit_core.problems import Conflict, Invalid, NotFound, ServiceError
 from postfit_core.tables import ID_PATTERN, datasets, jobs, new_id
 from postfit_engine.design.size import UnreadTable
+from postfit_engine.design.table_notes import TYPED_NUMBERS, flaw_of, with_notices
 from postfit_engine.results.base import Notice
 
 ColumnType = Literal["integer", "number", "boolean", "text", "date", "datetime", "empty"]
 _COLUMN_TYPES: dict[int, ColumnType] = {
     pa.int64().id: "integer",
     pa.float64().id: "number",
+    pa.float32().id: "number",
+    TYPED_NUMBERS.id: "number",
+    pa.dictionary(pa.int32(), pa.string()).id: "text",
     pa.bool_().id: "boolean",
     pa.string().id: "text",
     pa.large_string().id: "text",
@@ -36,8 +40,12 @@ _UNCLAIMED_SECONDS = 24 * 3600
 
 class Column(BaseModel):
     name: str = Field(description="As a formula names it.")
-    type: ColumnType = Field(description="How its values were read. `empty` has none.")
+    type: ColumnType = Field(description="How its values were read. `empty` has none that could be.")
     missing: int = Field(description="Rows without a value.")
+    categories: Literal["unordered", "ordered"] | None = Field(
+        None, description="Set if it came with its levels declared, which then keep their order."
+    )
+    unusable: str | None = Field(None, description="Why a model that uses it will be refused.")
 
 
 class Dataset(BaseModel):
@@ -60,10 +68,25 @@ class Shape:
     rows: int
 
 
+class Idempotency(NamedTuple):
+    key: str
+    request_digest: str
+
+
 _INSERT = datasets.insert().values(created_at=Now())
 _VISIBLE = (datasets.c.owner == sa.bindparam("owner"), datasets.c.unfinished_since.is_(None))
 _SELECT = sa.select(datasets).where(*_VISIBLE, datasets.c.id == sa.bindparam("id"))
+_DESCRIPTION = sa.select(datasets.c.description).where(datasets.c.id == sa.bindparam("id"))
 _USED = sa.exists().where(jobs.c.dataset_id == datasets.c.id)
+
+
+def _describe(field: pa.Field, column: pa.ChunkedArray) -> dict[str, object]:
+    described = {"name": field.name, "type": _COLUMN_TYPES[field.type.id], "missing": column.null_count}
+    if pa.types.is_dictionary(field.type):
+        described["categories"] = "ordered" if field.type.ordered else "unordered"
+    if flaw := flaw_of(field):
+        described["unusable"] = flaw
+    return described
 
 
 class NewDataset:
@@ -81,8 +104,7 @@ class NewDataset:
         self.id = new_id()
         self.content = table_to_bytes(table)
         columns = [
-            {"name": field.name, "type": _COLUMN_TYPES[field.type.id], "missing": column.null_count}
-            for field, column in zip(table.schema, table.columns, strict=True)
+            _describe(field, column) for field, column in zip(table.schema, table.columns, strict=True)
         ]
         description = {
             "name": name,
@@ -138,10 +160,34 @@ def store_dataset(
     inline: bool,
     name: str | None = None,
     warnings: Sequence[Notice] = (),
+    idempotency: Idempotency | None = None,
 ) -> Dataset:
+    """With a key that was used before, the answer is the dataset that it made."""
+    if idempotency and (first := _first_with_key(db, owner, idempotency)):
+        return first
     new = NewDataset(owner, table, inline=inline, name=name, warnings=warnings)
-    with new.transaction(db) as connection:
-        return _described(_find(connection, owner, new.id))
+    try:
+        with new.transaction(db) as connection:
+            if idempotency:
+                marks = {"idempotency_key": idempotency.key, "request_digest": idempotency.request_digest}
+                connection.execute(datasets.update().where(datasets.c.id == new.id).values(marks))
+            return _described(_find(connection, owner, new.id))
+    except sa.exc.IntegrityError:
+        if idempotency and (first := _first_with_key(db, owner, idempotency)):  # sent twice at once
+            return first
+        raise
+
+
+def _first_with_key(db: Database, owner: str, idempotency: Idempotency) -> Dataset | None:
+    query = sa.select(datasets).where(*_VISIBLE, datasets.c.idempotency_key == idempotency.key)
+    with db.connect() as connection:
+        row = connection.execute(query, {"owner": owner}).first()
+    if row and row.request_digest != idempotency.request_digest:
+        raise Invalid(
+            f"This Idempotency-Key was first used for a different upload, which made dataset {row.id}. "
+            "Use a new key for a new upload."
+        )
+    return _described(row) if row else None
 
 
 def get_dataset(db: Database, owner: str, dataset_id: str) -> Dataset:
@@ -156,9 +202,13 @@ def get_shape(db: Database, owner: str, dataset_id: str) -> Shape:
 
 
 def load_table(db: Database, dataset_id: str) -> pa.Table:
-    """For an id that was taken from a job, whose owner has been checked."""
+    """For an id that was taken from a job, whose owner has been checked. With the upload's warnings."""
     with db.connect() as connection:
-        return table_from_bytes(DATASET_CHUNKS.read(connection, dataset_id, "table"))
+        table = table_from_bytes(DATASET_CHUNKS.read(connection, dataset_id, "table"))
+        description = connection.scalar(_DESCRIPTION, {"id": dataset_id})
+    if description is None:
+        raise NotFound("It was deleted while it was being read.")
+    return with_notices(table, [Notice(**notice) for notice in orjson.loads(description)["warnings"]])
 
 
 def open_table(db: Database, owner: str, dataset_id: str) -> UnreadTable:

@@ -13,6 +13,7 @@ PROCESS_BYTES = 300 * MEGABYTE
 SMALL_JOB_BYTES = 100 * MEGABYTE
 # The rest is for the API, small jobs, the database and the system.
 _JOBS_SHARE_OF_MEMORY = 0.6
+_UPLOADS_SHARE_OF_MEMORY = 0.25
 
 
 def _default_memory_bytes() -> int:
@@ -27,6 +28,11 @@ class ServiceLimits(Limits):
     json_values: int = Field(10_000_000, gt=0, description="Values in a JSON body outside `data`.")
     dataset_columns: int = Field(20_000, gt=0, description="Columns of a dataset.")
     dataset_cells: int = Field(200_000_000, gt=0, description="Rows × columns of a dataset.")
+    upload_memory_bytes: int = Field(
+        default_factory=lambda: int(_UPLOADS_SHARE_OF_MEMORY * machine_memory().bytes),
+        gt=0,
+        description="Memory of all the uploads and JSON bodies that one API process is reading.",
+    )
     prediction_rows: int = Field(5_000_000, gt=0, description="Rows in one prediction.")
     queued_jobs: int = Field(10_000, gt=0, description="Jobs that one owner may have waiting.")
     wait_seconds: float = Field(300, gt=0, description="The longest that `Prefer: wait` holds an answer.")

@@ -78,9 +78,8 @@ class Connection:
         query: Mapping[str, Any] | None = None,
         content: bytes | None = None,
         headers: Mapping[str, str] | None = None,
-        repeatable: bool = True,
     ) -> httpx.Response:
-        """A call that is not `repeatable` is retried only when it certainly had no effect."""
+        """The call must be safe to repeat, as a POST is with an Idempotency-Key."""
         params = {name: value for name, value in (query or {}).items() if value is not None}
         pause, failing_since, may_have_run = _FIRST_PAUSE_SECONDS, None, False
         while True:
@@ -111,7 +110,7 @@ class Connection:
             failing_since = failing_since or time.monotonic()
             # Jitter keeps many clients from all coming back at once.
             seconds = max(at_least, pause * random.uniform(0.5, 1))
-            if (may_have_run and not repeatable) or time.monotonic() + seconds - failing_since > patience:
+            if time.monotonic() + seconds - failing_since > patience:
                 raise error
             time.sleep(seconds)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

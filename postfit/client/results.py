@@ -25,6 +25,8 @@ class Column(Answer):
     name: str
     type: str
     missing: int
+    categories: Literal["unordered", "ordered"] | None = None
+    unusable: str | None = None
 
 
 class Dataset(Answer):

@@ -1,5 +1,6 @@
 """Getting data to the service, for an upload or along with a job."""
 
+import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
@@ -33,8 +34,9 @@ def upload(connection: Connection, data: Data, options: Mapping[str, Any]) -> Da
         from postfit.client.tables import as_parquet  # Arrow is slow to import
 
         content, defaults = as_parquet(data), _FRAME_OPTIONS
-    headers = {"Content-Type": "application/octet-stream"}
-    answer = connection.call("POST", "/datasets", {**defaults, **options}, content, headers, repeatable=False)
+    # Every retry carries the same key, so there is never a second dataset.
+    headers = {"Content-Type": "application/octet-stream", "Idempotency-Key": uuid.uuid4().hex}
+    answer = connection.call("POST", "/datasets", {**defaults, **options}, content, headers)
     return Dataset.model_validate_json(answer.content)
 
 

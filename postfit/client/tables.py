@@ -36,10 +36,18 @@ def _to_parquet(table: pa.Table) -> bytes:
 
 
 def _to_table(data: Any) -> pa.Table:
-    pandas = sys.modules.get("pandas")  # if it was never imported, this is not one of its frames
-    if pandas and isinstance(data, pandas.DataFrame):
+    # If a library was never imported, this is not one of its frames.
+    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    if pandas and isinstance(data, pandas.Series):
+        is_row = all(isinstance(label, str) for label in data.index)  # as df.iloc[0] is
+        data = {label: [value] for label, value in data.items()} if is_row else data.to_frame()
+    if polars and isinstance(data, polars.Series | polars.LazyFrame):
+        data = data.to_frame() if isinstance(data, polars.Series) else data.collect()
+    if polars and isinstance(data, polars.DataFrame):
+        columns = [(series.name, _of_polars(series, polars)) for series in data]
+    elif pandas and isinstance(data, pandas.DataFrame):
         columns = [(name, _array(values)) for name, values in data.items()]
-    elif hasattr(data, "__arrow_c_stream__"):  # Polars, Arrow and others
+    elif hasattr(data, "__arrow_c_stream__") and not isinstance(data, pa.ChunkedArray):
         table = pa.table(data)
         columns = list(zip(table.column_names, table.columns, strict=True))
     elif isinstance(data, Mapping):
@@ -65,6 +73,22 @@ def _to_table(data: Any) -> pa.Table:
     return pa.table(named)
 
 
+def _of_polars(series: Any, polars: Any) -> pa.Array:
+    if isinstance(series.dtype, polars.Categorical):  # which Polars orders as text, unlike an Enum
+        levels = series.drop_nulls().unique().cast(polars.String).sort()
+        return _categories(series.cast(polars.String).to_arrow(), levels.to_arrow())
+    if series.dtype.is_integer() and "128" in str(series.dtype):  # Arrow has no such type
+        decimals = series.cast(polars.Decimal(38, 0), strict=False)
+        series = decimals if decimals.null_count() == series.null_count() else series.cast(polars.String)
+    elif series.dtype.is_nested() or series.dtype.is_object():
+        return _as_printed(series.to_list())
+    return series.to_arrow()
+
+
+def _categories(values: pa.Array, levels: pa.Array) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(pc.index_in(values, levels), levels)
+
+
 def _array(values: Any) -> pa.Array:
     if isinstance(values, str | bytes | Mapping) or not hasattr(values, "__iter__"):
         raise TypeError(
@@ -72,11 +96,19 @@ def _array(values: Any) -> pa.Array:
         )
     if not hasattr(values, "__len__"):
         values = list(values)
+    if (declared := getattr(getattr(values, "dtype", None), "categories", None)) is not None:
+        codes = getattr(values, "cat", values).codes
+        indices = pa.array(codes, mask=pc.less(pa.array(codes), 0).to_numpy(zero_copy_only=False))
+        return pa.DictionaryArray.from_arrays(indices, _array(declared), ordered=bool(values.dtype.ordered))
     with suppress(pa.ArrowException, OverflowError):
         array = pa.array(values, from_pandas=True)
-        if not isinstance(getattr(array.type, "value_type", array.type), pa.BaseExtensionType):
+        if not isinstance(array.type, pa.BaseExtensionType):
             return array
-    # Intervals and periods go as they print. So do cells of mixed types, so the service can name the odd one.
+    return _as_printed(values)
+
+
+def _as_printed(values: Any) -> pa.Array:
+    """For intervals and periods, and for cells of mixed types, of which the service can name the odd one."""
     return pa.array([None if _is_missing(value) else str(value) for value in values], pa.string())
 
 
@@ -90,15 +122,15 @@ def _is_missing(value: object) -> bool:
 def _simplified(column: pa.Array) -> pa.Array:
     kind = column.type
     if pa.types.is_dictionary(kind):
-        # Categories become text even when they are numbers, so that they stay a factor.
-        values = pa.chunked_array([column]) if isinstance(column, pa.Array) else column
-        chunks = [
-            _simplified(chunk.dictionary).cast(pa.string()).take(chunk.indices) for chunk in values.chunks
-        ]
-        return pa.chunked_array(chunks, pa.string())
+        # Parquet keeps the order of categories only if they are text.
+        whole = column if isinstance(column, pa.Array) else column.unify_dictionaries().combine_chunks()
+        levels = _simplified(whole.dictionary)
+        names = (
+            _as_printed(levels.to_pylist()) if pa.types.is_duration(levels.type) else levels.cast(pa.string())
+        )
+        return pa.DictionaryArray.from_arrays(whole.indices.cast(pa.int32()), names, ordered=kind.ordered)
     if isinstance(kind, pa.BaseExtensionType) or pa.types.is_nested(kind):
-        # The service has no such types, and a column that the formula ignores should not stop a fit.
-        return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
+        return _as_printed(column.to_pylist())
     return (
         column.cast(pa.string())
         if pa.types.is_string_view(kind) or pa.types.is_large_string(kind)
@@ -109,7 +141,8 @@ def _simplified(column: pa.Array) -> pa.Array:
 def _fits_json(column: pa.ChunkedArray) -> bool:
     kind, types = column.type, pa.types
     if types.is_floating(kind):
-        return not pc.any(pc.is_inf(column.cast(pa.float64()))).as_py()
+        # In JSON, a single-precision 0.1 would become 0.10000000149011612.
+        return pa.types.is_float64(kind) and not pc.any(pc.is_inf(column)).as_py()
     return bool(
         types.is_integer(kind) or types.is_string(kind) or types.is_boolean(kind) or types.is_null(kind)
     )

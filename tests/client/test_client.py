@@ -83,6 +83,55 @@ def test_awkward_columns_mean_the_same_in_a_small_frame_and_a_large_one(client, 
         client.get_dataset(fit.request["dataset_id"])
 
 
+ORDER = {"text": ["control", "case"], "integers": [30, 4], "floats": [0.5, 0.1], "truth": [True, False]}
+
+
+@pytest.mark.parametrize("kind", ORDER)
+def test_declared_categories_keep_their_order(client, kind):
+    first, second = ORDER[kind]
+    frame = pd.DataFrame({"y": [1.0, 1.2, 5.0, 5.3, 9.0], "g": [first, first, second, second, None]})
+    frame["g"] = pd.Categorical(frame["g"], ORDER[kind], ordered=True)
+    fit = client.fit("y ~ g", frame)
+    assert fit.result.classical["coefficients"][1]["estimate"] == pytest.approx(4.05)
+    assert fit.predict({"g": [second]}).mean == fit.predict(frame.iloc[2]).mean
+    assert client.upload(frame).columns[1].categories == "ordered"
+
+
+def test_polars_types(client):
+    words = ["z", "z", "b", "b", "a", "a"]
+    frame = pl.DataFrame(
+        {
+            "y": [1.0, 1.2, 5.0, 5.3, 2.0, 2.1],
+            "enum": pl.Series(words, dtype=pl.Enum(["b", "z", "a"])),
+            "plain": pl.Series(words, dtype=pl.Categorical),
+            "id": pl.Series([2**100 + ord(word) for word in words], dtype=pl.Int128),
+            "wide": pl.Series(range(6), dtype=pl.Int128),
+            "dose": pl.Series([0.1, 0.7] * 3, dtype=pl.Float32),
+        }
+    )
+    for term, names in [
+        ("enum", ["enum[z]", "enum[a]"]),
+        ("plain", ["plain[b]", "plain[z]"]),
+        ("factor(id)", [f"factor(id)[{2**100 + ord(word)}]" for word in "bz"]),
+        ("wide + factor(dose)", ["wide", "factor(dose)[0.7]"]),
+    ]:
+        assert list(client.fit(f"y ~ {term}", frame).parameters)[1:-1] == names
+
+
+def test_a_row_or_a_column_of_a_frame_is_new_data(line):
+    frame = pd.DataFrame(DATA)
+    expected = line.predict(frame, type="mean").mean
+    assert line.predict(frame.iloc[3], type="mean").mean == pytest.approx(expected[3:4])
+    assert line.predict(frame["x"], type="mean").mean == expected
+
+
+def test_what_an_upload_assumed_reaches_the_fit_and_the_prediction(client, line):
+    fit = client.fit("y ~ town", "y,town\n1,Málaga\n2,Málaga\n4,León\n6,León\n".encode("cp1252"))
+    assert "encoding" in [notice.code for notice in fit.result.warnings]
+    found = line.predict(b"Title\n\nx,z\n0,5\n,\n1,7\n", type="mean")
+    assert "title_skipped" in [notice.code for notice in found.warnings]
+
+
 def test_dates_keep_their_meaning(client):
     days = [date(2024, 1, 1) + timedelta(day) for day in range(60)]
     fit = client.fit("y ~ days(d)", {"y": DATA["y"] + 3 * np.arange(60), "d": days})

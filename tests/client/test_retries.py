@@ -51,12 +51,11 @@ def test_lost_answers_and_outages_make_one_fit(proxy, http):
     assert http.get(f"/fits/{fit.id}").status_code == 404
 
 
-def test_an_upload_is_repeated_only_if_it_cannot_have_been_stored(proxy):
-    proxy.faults = [503]
-    assert Client(proxy.url).upload(DATA).rows == 5
-    proxy.faults = ["lose"]
-    with pytest.raises(Unreachable):
-        Client(proxy.url).upload(DATA)
+def test_lost_answers_and_outages_make_one_dataset(proxy):
+    client, name = Client(proxy.url), uuid.uuid4().hex
+    proxy.faults = ["lose", 503, "lose"]
+    dataset = client.upload(DATA, name=name)
+    assert [stored.id for stored in client.datasets() if stored.name == name] == [dataset.id]
 
 
 def test_retries_end(proxy):

@@ -2,20 +2,19 @@
 
 import io
 import json
+import uuid
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
 from decimal import Decimal
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 import xlsxwriter
+from upload_tools import parquet, upload, values_of, workbook
 
-from postfit_api.uploads.options import ReadOptions
-from postfit_api.uploads.reading import read_table
-from postfit_api.uploads.upload import Upload
-from postfit_core.limits import ServiceLimits
+from harness.calls import assert_problem
 from postfit_core.problems import Invalid, TooLarge, UnsupportedMediaType
 
 ROWS = [["y", "n", "site"], [1.234, 3, "Zürich"], [0.1 + 0.7, None, "a,b"]]
@@ -23,25 +22,7 @@ CSV = b"y,x,g\n1.5,1,a\n2.5,,b\n"
 
 
 def read(content, limits=None, **options):
-    return read_table(content, Upload(ReadOptions(**options), ServiceLimits(**limits or {}))).to_pydict()
-
-
-def workbook(corner=(0, 0), stray=None, **sheets):
-    file = io.BytesIO()
-    with xlsxwriter.Workbook(file, {"default_date_format": "dd/mm/yyyy"}) as book:
-        for name, rows in sheets.items():
-            sheet = book.add_worksheet(name)
-            for number, row in enumerate(rows):
-                sheet.write_row(corner[0] + number, corner[1], row)
-            if stray:
-                sheet.write(stray, "x")
-    return file.getvalue()
-
-
-def parquet(table, **options):
-    file = io.BytesIO()
-    pq.write_table(table, file, compression="zstd", store_schema=False, **options)
-    return file.getvalue()
+    return values_of(upload(content, limits, **options))
 
 
 @pytest.mark.parametrize("options", [{}, {"decimal": "comma"}, {"header_row": 5}])
@@ -72,7 +53,7 @@ def test_of_two_tables_the_caller_chooses():
 
 def test_a_far_cell_cannot_exhaust_memory():
     with pytest.raises(TooLarge, match="stray cell"):
-        read(workbook(stray="XFD1048576", Data=ROWS))
+        read(workbook(then=lambda _, sheet: sheet.write("XFD1048576", "x"), Data=ROWS))
 
 
 def test_parquet_comes_in_the_engines_types():
@@ -139,7 +120,7 @@ REFUSED = {
     "zip archive": (zipped_csv(), {}, UnsupportedMediaType, "zip"),
     "large workbook": (workbook(Data=ROWS), {"body_bytes": 8000}, TooLarge, "Unpacked"),
     "damaged Parquet": (b"PAR1 and so on PAR1", {}, Invalid, "damaged"),
-    "nested Parquet": (parquet(pa.table({"x": [[1]]})), {}, Invalid, "'x' holds lists"),
+    "equal numbers": (parquet(pa.table({"x": [0] * 20_000})), {"body_bytes": 10**5}, TooLarge, "Unpacked"),
     "many cells": (parquet(pa.table({"x": [0] * 1000})), {"dataset_cells": 999}, TooLarge, "1,000 rows"),
     "repeated text": (
         parquet(pa.table({"x": ["a" * 1000] * 1000})),
@@ -160,11 +141,8 @@ def test_refusals(case):
 def test_a_raw_upload_is_stored_and_described(http):
     answer = http.post("/datasets", content=CSV, params={"name": "trial"})
     assert answer.status_code == 201
-    assert answer.json()["columns"] == [
-        {"name": "y", "type": "number", "missing": 0},
-        {"name": "x", "type": "integer", "missing": 1},
-        {"name": "g", "type": "text", "missing": 0},
-    ]
+    described = [(column["name"], column["type"], column["missing"]) for column in answer.json()["columns"]]
+    assert described == [("y", "number", 0), ("x", "integer", 1), ("g", "text", 0)]
     assert http.get(answer.headers["Location"]).json() == answer.json()
 
 
@@ -195,3 +173,24 @@ def test_a_bad_upload_is_a_problem(http, request_, word):
     assert answer.is_client_error
     assert answer.headers["Content-Type"] == "application/problem+json"
     assert word in answer.json()["detail"]
+
+
+def test_a_key_makes_an_upload_safe_to_repeat(http):
+    def send(content, key, **options):
+        return http.post("/datasets", content=content, params=options, headers={"Idempotency-Key": key})
+
+    key = uuid.uuid4().hex
+    with ThreadPoolExecutor(4) as threads:
+        answers = list(threads.map(lambda _: send(CSV, key), range(4)))
+    assert len({(answer.status_code, answer.headers["Location"], answer.text) for answer in answers}) == 1
+    assert_problem(send(CSV + b"3,3,c\n", key), 422, "Idempotency-Key", answers[0].json()["id"])
+    assert_problem(send(CSV, key, text="x"), 422, "Idempotency-Key")
+    http.delete(answers[0].headers["Location"])
+    assert send(CSV, key).json()["id"] != answers[0].json()["id"]
+
+    key = uuid.uuid4().hex
+    assert (
+        send(b'{"x": [1, null], "y": ["a", "b"]}', key).json()
+        == send(b'{"y":["a","b"],"x":[1,null]}', key).json()
+    )
+    assert_problem(send(b'{"y": [1, null], "x": ["a", "b"]}', key), 422, "Idempotency-Key")

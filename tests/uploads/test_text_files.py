@@ -5,12 +5,10 @@ import random
 from datetime import date, datetime
 
 import pytest
+from upload_tools import upload, values_of
 
-from postfit_api.uploads.options import ReadOptions
-from postfit_api.uploads.reading import read_table
-from postfit_api.uploads.upload import Upload
-from postfit_core.limits import ServiceLimits
 from postfit_core.problems import Invalid, ServiceError, TooLarge, UnsupportedMediaType
+from postfit_engine.design.table_notes import notices_of
 
 CLEAN = "y,n,site,ok\n1.5,3,Zürich,TRUE\n-2.25,12,Besançon,FALSE\n0.125,,Zürich,TRUE\n4.0,7,Køge,FALSE\n"
 TABLE = {
@@ -24,9 +22,8 @@ WITH_NA = CLEAN.replace(",,", ",NA,")
 
 
 def read_with_notices(content, limits=None, **options):
-    upload = Upload(ReadOptions(**options), ServiceLimits(**limits or {}))
-    table = read_table(content.encode() if isinstance(content, str) else content, upload)
-    return table.to_pydict(), {notice.code: notice.detail for notice in upload.notices}
+    table = upload(content, limits, **options)
+    return values_of(table), {notice.code: notice.detail for notice in notices_of(table)}
 
 
 def read(content, **options):

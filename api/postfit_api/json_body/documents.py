@@ -1,60 +1,75 @@
 """From bytes to a checked document.
 
-msgspec cuts the body into its top two levels and leaves the rest as text, so that a large `data` is
-read a column or a row at a time, with the event loop running in between. A body that it refuses is
-read again by the standard library, whose leniency lets us say where the fault is.
+msgspec cuts the body into its top levels and leaves the rest as text, so that a large `data` is read a
+column or a row at a time, with the event loop running in between. A body that it refuses is read again
+by Pydantic's parser, whose leniency lets us say where the fault is.
 """
 
 import codecs
-import json
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import msgspec
-import pyarrow as pa
+import pydantic_core
+from msgspec import Raw
 
-from postfit_api.json_body.outline import Key, Outline, by_key, new_key
-from postfit_api.json_body.tables import build_table
+from postfit_api.json_body.outline import Decoding, by_key, members_of
+from postfit_api.json_body.tables import build_columns
+from postfit_api.uploads.columns import Column, as_table
+from postfit_api.uploads.memory import Reservation
 from postfit_core.limits import ServiceLimits, limit_named
-from postfit_core.problems import Invalid, TooLarge
+from postfit_core.problems import Invalid, TooLarge, UnsupportedMediaType
 
-Body = bytes | bytearray
+GZIP = b"\x1f\x8b"
 Path = tuple[str | int, ...]
 
 _MOST_FIELDS = 100
-_REQUEST = msgspec.json.Decoder(dict[Key, Outline], dec_hook=new_key)
-_TABLE: msgspec.json.Decoder[Outline] = msgspec.json.Decoder(Outline, dec_hook=new_key)
-_ENCODER = msgspec.json.Encoder(enc_hook=lambda key: key.text)
+_BYTE = re.compile(r"\(byte (\d+)\)")
+_NOT_JSON = {rb"```": "a code fence", rb"//|/\*|#": "a comment"}
 
 
-def read_request(body: Body, limits: ServiceLimits) -> dict[str, Any]:
-    """The fields of a request, with `data` as a table."""
-    with _explaining(body, limits) as content:
-        outlines = by_key(_REQUEST.decode(content), "The body")
-        if len(outlines) > _MOST_FIELDS:
-            raise Invalid(f"The body has {len(outlines):,} fields. A table's columns belong inside `data`.")
-        data = outlines.pop("data", None)
-        texts = {name: _ENCODER.encode(outline) for name, outline in outlines.items()}
-        if sum(text.count(b",") for text in texts.values()) > limits.json_values:
+def read_request(body: bytes, limits: ServiceLimits, memory: Reservation | None = None) -> dict[str, Any]:
+    """The fields of a request, with `data` as a table. A small body needs no `memory` reserved."""
+    if body.startswith(GZIP):
+        raise UnsupportedMediaType(
+            "The body is gzipped. Send it unpacked, or upload the data to POST /datasets, which takes gzip."
+        )
+    decoding = Decoding(limits, memory)
+    with _explaining(body, decoding) as content:
+        if not re.match(rb"\s*\{", content):
+            msgspec.json.decode(content, type=Raw)
+            raise Invalid('The body must be a JSON object, such as {"formula": …, "data": …}.')
+        texts = by_key(decoding.outline(content, "fields"), "The body")
+        if len(texts) > _MOST_FIELDS:
+            raise Invalid(f"The body has {len(texts):,} fields. A table's columns belong inside `data`.")
+        data = texts.pop("data", None)
+        others = b" ".join(texts.values())
+        if others.count(b",") > limits.json_values:
             raise TooLarge(
                 f"Outside `data`, the body holds more than {limits.json_values:,} values. "
                 + limit_named("json_values")
             )
-        fields = {name: _load(text, f"`{name:.80}`") for name, text in texts.items()}
+        decoding.reserve_objects(others, "fields")
+        fields = {name: _load(text, (name,), limits) for name, text in texts.items()}
         _check_depth(fields, limits)
-        return fields if data is None else fields | {"data": build_table(data, limits)}
+        if data is None or data == Raw(b"null"):
+            return fields
+        return fields | {"data": as_table(build_columns(data, decoding))}
 
 
-def read_table(body: Body, limits: ServiceLimits) -> pa.Table:
-    """A body that is only a table: an object of columns, or a list of rows."""
-    with _explaining(body, limits) as content:
-        return build_table(_TABLE.decode(content), limits)
+def read_columns(body: bytes, limits: ServiceLimits, memory: Reservation) -> list[Column]:
+    """A body that is only a table."""
+    decoding = Decoding(limits, memory)
+    with _explaining(body, decoding) as content:
+        return build_columns(content, decoding)
 
 
 @contextmanager
-def _explaining(body: Body, limits: ServiceLimits) -> Iterator[memoryview]:
+def _explaining(body: bytes, decoding: Decoding) -> Iterator[memoryview]:
+    limits = decoding.limits
     most_values = limits.dataset_cells + limits.json_values
     if len(body) > 2 * most_values and body.count(b",") > most_values:
         raise TooLarge(
@@ -65,7 +80,9 @@ def _explaining(body: Body, limits: ServiceLimits) -> Iterator[memoryview]:
         try:
             yield content
         except msgspec.DecodeError as error:
-            _find_fault(content, limits)
+            _refuse_other_notation(content, str(error))
+            decoding.reserve_objects(content, "cells")
+            _find_fault(bytes(content), limits)
             raise Invalid(f"The body is not valid JSON: {error}.") from None
     except UnicodeError as error:
         raise Invalid(f"The body is not valid UTF-8 text: {error}.") from None
@@ -73,35 +90,47 @@ def _explaining(body: Body, limits: ServiceLimits) -> Iterator[memoryview]:
         raise _too_deep(limits) from None
 
 
-def _find_fault(content: memoryview, limits: ServiceLimits) -> None:
+def _refuse_other_notation(content: memoryview, error: str) -> None:
+    if not (at := _BYTE.search(error)):
+        return
+    start = max(int(at[1]) - 1, 0)  # msgspec counts some faults from 1
+    for pattern, what in _NOT_JSON.items():
+        if re.match(rb"(?s).?(%b)" % pattern, content[start:]):
+            line = bytes(content[: start + 1]).count(b"\n") + 1
+            raise Invalid(f"The JSON has {what} in line {line}, which JSON does not allow. Remove it.")
+
+
+def _find_fault(content: bytes, limits: ServiceLimits) -> None:
     try:
-        document = json.loads(str(content, "utf-8"), parse_int=float)
-    except json.JSONDecodeError as error:
-        raise Invalid(
-            f"The body is not valid JSON. {error.msg}: line {error.lineno}, column {error.colno}."
-        ) from None
+        document = pydantic_core.from_json(content.decode(), allow_inf_nan=True)
+    except UnicodeError:
+        raise
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise _too_deep(limits) from None
+        raise Invalid(f"The body is not valid JSON: {error}.") from None
     _check_depth(document, limits)
     for path, value in _undefined_numbers(document):
         raise Invalid(
-            f"{_place(path)} is {json.dumps(value)}, which is not a finite number. "
+            f"{_place(path)} is {pydantic_core.to_json(value).decode()}, which is not a finite number. "
             "Send null for a missing value."
         )
-    if not isinstance(document, dict):
-        raise Invalid('The body must be a JSON object, such as {"formula": …, "data": …}.')
 
 
-def _load(text: bytes, place: str) -> object:
-    def without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
-        return by_key({Key(key): value for key, value in pairs}, place)
-
-    if b"{" not in text:  # No keys to repeat, and msgspec is several times quicker on a matrix.
+def _load(text: Raw, path: Path, limits: ServiceLimits) -> object:
+    """An object at a time, so that a repeated key is noticed."""
+    if len(path) > limits.json_depth:
+        raise _too_deep(limits)
+    try:
+        members = members_of(text) if b"{" in bytes(text) else None
+        if isinstance(members, list):
+            return [_load(member, (*path, position), limits) for position, member in enumerate(members)]
+        if isinstance(members, dict):
+            named = by_key(members, _place(path))
+            return {key: _load(member, (*path, key), limits) for key, member in named.items()}
         return msgspec.json.decode(text)
-    return json.loads(text.decode(), object_pairs_hook=without_repeats, parse_int=_whole_number)
-
-
-def _whole_number(digits: str) -> int | float:
-    """Python refuses to read an integer of thousands of digits, and no field has a use for one."""
-    return int(digits) if len(digits) < 100 else float(digits)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"{_place(path)} must be a finite number of ordinary size: {error}.") from None
 
 
 def _check_depth(document: object, limits: ServiceLimits) -> None:

@@ -1,13 +1,23 @@
 """A JSON value read one level deep, with its members left as text and its repeated keys kept."""
 
+import re
 from collections.abc import Mapping
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
+import msgspec
+import numpy as np
 from msgspec import Raw
 
+from postfit_api.uploads.memory import Reservation
+from postfit_core.limits import MEGABYTE, ServiceLimits
 from postfit_core.problems import Invalid
 
 T = TypeVar("T")
+Text = bytes | memoryview | Raw
+
+# What Python takes for a value, and beyond that for a list, an object or a key, each told by its mark.
+_BYTES_BY_MARK = {",": 80, "[": 100, "{": 200, ":": 60}
 
 
 class Key:
@@ -19,12 +29,13 @@ class Key:
         self.text = text
 
 
-Outline = dict[Key, Raw] | list[Raw] | str | int | float | bool | None
+_Members = dict[Key, Raw] | list[Raw] | str | int | float | bool | None
+_MEMBERS: msgspec.json.Decoder[Any] = msgspec.json.Decoder(_Members, dec_hook=lambda _, text: Key(text))
 
 
-def new_key(_: type, text: str) -> Key:
-    """msgspec's `dec_hook`."""
-    return Key(text)
+def members_of(text: Text) -> Any:
+    """An object's members by `Key`, a list's in order, or else the value itself."""
+    return _MEMBERS.decode(text)
 
 
 def by_key(members: Mapping[Key, T], place: str) -> dict[str, T]:
@@ -34,3 +45,37 @@ def by_key(members: Mapping[Key, T], place: str) -> dict[str, T]:
             raise Invalid(f"{place} has the key `{key.text:.80}` more than once. Give each key once.")
         found[key.text] = value
     return found
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """Python's objects are many times the size of their JSON, so memory is reserved before each is made."""
+
+    limits: ServiceLimits
+    memory: Reservation | None
+
+    def reserve(self, use: str, size: int) -> None:
+        if self.memory:
+            self.memory.reserve(use, size)
+
+    def reserve_objects(self, text: Text, use: str) -> None:
+        """For all of this text to be decoded at once."""
+        if self.memory:
+            marks = sum(size * _count(text, mark) for mark, size in _BYTES_BY_MARK.items())
+            self.reserve(use, 3 * len(text) + marks)
+
+    def outline(self, text: Text, use: str) -> Any:
+        """`members_of`, for text of any size."""
+        if self.memory:
+            is_object = re.match(rb"\s*\{", memoryview(text))
+            # Each key is an object beside its member. Most colons may lie deeper, but so do their rows.
+            self.reserve(use, (200 * _count(text, ":")) if is_object else 64 * _count(text, ","))
+        members = members_of(text)
+        self.reserve(use, 200 * len(members) if isinstance(members, dict | list) else 0)
+        return members
+
+
+def _count(text: Text, mark: str) -> int:
+    content = np.frombuffer(text, np.uint8)
+    blocks = (content[start : start + MEGABYTE] for start in range(0, len(content), MEGABYTE))
+    return sum(int(np.count_nonzero(block == ord(mark))) for block in blocks)

@@ -3,15 +3,14 @@
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from anyio import to_thread
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
-from starlette.concurrency import run_in_threadpool
 
 from postfit_api.json_body.documents import read_request
+from postfit_api.uploads.memory import Reservation
+from postfit_api.uploads.receiving import READERS, SMALL_BODY_BYTES, receive_body
 from postfit_core.problems import UnsupportedMediaType
-
-# Below this, parsing takes less time than handing the body to a thread and back.
-_INLINE_BYTES = 256 * 1024
 
 
 class JsonRoute(APIRoute):
@@ -21,28 +20,30 @@ class JsonRoute(APIRoute):
             return handler
 
         async def parse_then_handle(request: Request) -> Response:
-            fields = await _read_fields(request)
-            return await handler(_ParsedRequest(request, fields))
+            # The table is held for as long as its request waits.
+            with Reservation(request.app.state.service.settings.limits) as memory:
+                return await handler(_ParsedRequest(request, await _read_fields(request, memory)))
 
         return parse_then_handle
 
 
-async def _read_fields(request: Request) -> dict[str, Any] | None:
+async def _read_fields(request: Request, memory: Reservation) -> dict[str, Any] | None:
     media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    is_json = media_type == "application/json" or media_type.endswith("+json")
-    body = bytearray()
-    async for chunk in request.stream():
-        if chunk and not is_json:
-            raise UnsupportedMediaType(
-                "Send the body as JSON, with the header `Content-Type: application/json`."
-            )
-        body += chunk
-    if not body:
+    if media_type != "application/json" and not media_type.endswith("+json"):
+        async for chunk in request.stream():
+            if chunk:
+                raise UnsupportedMediaType(
+                    "Send the body as JSON, with the header `Content-Type: application/json`."
+                )
+        return None
+    if not (body := await receive_body(request, memory)):
         return None
     limits = request.app.state.service.settings.limits
-    if len(body) < _INLINE_BYTES:
+    if len(body) <= SMALL_BODY_BYTES:  # parsing takes less time than handing it to a thread and back
         return read_request(body, limits)
-    return await run_in_threadpool(read_request, body, limits)
+    fields = await to_thread.run_sync(read_request, body, limits, memory, limiter=READERS)
+    memory.reserve("body", 0)
+    return fields
 
 
 class _ParsedRequest(Request):

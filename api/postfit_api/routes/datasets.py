@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path
 
+from postfit_api import openapi
 from postfit_api.context import Caller, Cursor, PageSize
 from postfit_api.responses import DatasetPage
 from postfit_core import datasets
@@ -26,7 +27,7 @@ def get_dataset(dataset_id: DatasetId, call: Caller) -> Dataset:
     return datasets.get_dataset(call.db, call.owner, dataset_id)
 
 
-@router.delete("/datasets/{dataset_id}", status_code=204)
+@router.delete("/datasets/{dataset_id}", status_code=204, responses=openapi.CONFLICT)
 def delete_dataset(dataset_id: DatasetId, call: Caller) -> None:
     """Delete a dataset. This is refused while a fit, or an unfinished analysis, uses it."""
     datasets.delete_dataset(call.db, call.owner, dataset_id)

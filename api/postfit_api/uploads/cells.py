@@ -1,130 +1,201 @@
-"""Gives a column of text cells its type. A column gets a type only if every cell fits it."""
+"""The one inference of a type from text. It looks at the whole column, and every cell must fit."""
 
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
-from unicodedata import normalize
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from postfit_api.uploads.columns import Column, composed, map_distinct, with_typed
+from postfit_api.uploads.numbers import (
+    NUMBER,
+    Numbers,
+    all_match,
+    cast_all,
+    holds,
+    text_and_bounds,
+    to_numbers,
+)
 from postfit_api.uploads.options import ReadOptions
-from postfit_core.problems import Invalid
+from postfit_api.uploads.upload import Upload
+from postfit_engine.formula.labels import days_of_duration
 from postfit_engine.formula.wording import quoted
 
-MARKS = {"point": ".", "comma": ","}
-_SPACERS = r" '’\x{a0}\x{202f}"
-# Codes such as 007, and integers too long for 64 bits, would lose something as numbers.
-_CODE = r"^(0\d+|\d{20,})$"
-_ISO_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?$"
 _DATE_TYPES = (pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC"), pa.timestamp("ns"))
-
-
-def _number_pattern(decimal: str, thousands: str) -> str:
-    separator = f"[{thousands}{_SPACERS}]"
-    whole = rf"(\d+|[1-9]\d{{0,2}}({separator}\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})"  # the last is India's
-    return rf"^[-+−]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
-
-
-_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-ANY_NUMBER = "|".join(_NUMBER.values())
+_DURATION = r"^-?\d{1,9} days?(,? \+?\d\d?:[0-5]\d:[0-5]\d(\.\d+)?)?$"
+_MARKS_TO_TRY = {None: ".,", "point": ".", "comma": ",."}
+_CODE_FOR_MISSING = re.compile(r"-?[0-9]+([.,][0-9]*)?")
+_PROBED_CELLS = 4000
+_REGION = r"^([A-Z]{2}|APAC|EMEA|LATAM)$"
 
 
 @dataclass(frozen=True)
-class Typed:
-    values: pa.ChunkedArray
-    decimal_mark: str | None = None  # the one that its cells prove
-    ambiguous: str | None = None  # a cell such as 1,234, if all fit both marks; the values are still text
+class Reading:
+    """A column as its own cells would have it. The rest of the file may yet decide its decimal mark."""
+
+    column: Column
+    cells: pa.Array | None = None  # kept while the mark may be doubted
+    decimal_mark: str | None = None  # of numbers that have one
+    could_be_thousands: bool = False  # every mark stands before three digits, as in 1.234
+    is_duration: bool = False
 
 
-def type_cells(cells: pa.ChunkedArray, options: ReadOptions, keep_text: bool = False) -> Typed:
-    """`cells` are trimmed, with null for missing."""
+def read_cells(name: str, raw: pa.Array, options: ReadOptions, keep_typed: bool) -> Reading:
+    """With `keep_typed`, fractions keep their spellings even if no two of these cells need them."""
+    if len(raw) < 10 * _PROBED_CELLS or 2 * len(pc.unique(raw[:_PROBED_CELLS])) > _PROBED_CELLS:
+        return _read(name, raw, options, keep_typed)
+    # Where cells repeat, it is quicker to read each spelling once.
+    encoded = raw.dictionary_encode()
+    reading = _read(name, encoded.dictionary, options, keep_typed)
+    column = replace(reading.column, values=reading.column.values.take(encoded.indices))
+    cells = None if reading.cells is None else reading.cells.take(encoded.indices)
+    return replace(reading, column=column, cells=cells)
+
+
+def _read(name: str, raw: pa.Array, options: ReadOptions, keep_typed: bool) -> Reading:
+    cells = _cleaned(raw, options.missing_values)
     if cells.null_count == len(cells):
-        return Typed(pa.chunked_array([pa.nulls(len(cells))]))
-    if keep_text:
-        return Typed(cells)
+        return Reading(Column(name, pa.nulls(len(cells))))
+    if name in options.text:
+        return Reading(Column(name, cells))
     if options.date_format and (dates := _formatted_dates(cells, options.date_format)) is not None:
-        return Typed(dates)
-    if _all_match(cells, r"^(?i:true|false)$"):
-        return Typed(pc.equal(pc.ascii_lower(cells), "true"))
-    if _all_match(cells, _ISO_DATE):
-        return Typed(_first_cast(cells, _DATE_TYPES))
-    marks = [MARKS[options.decimal]] if options.decimal else list(_NUMBER)
-    fitting = [mark for mark in marks if _all_match(cells, _NUMBER[mark])]
-    if not fitting or pc.any(pc.match_substring_regex(cells, _CODE)).as_py():
-        return Typed(cells)
-    marked = pc.filter(cells, pc.match_substring_regex(cells, "[.,]"))
-    if len(marked) and len(fitting) > 1:
-        return Typed(cells, ambiguous=marked[0].as_py())
-    return Typed(to_numbers(cells, fitting[0]), decimal_mark=fitting[0] if len(marked) else None)
+        return Reading(Column(name, dates))
+    for mark in _MARKS_TO_TRY[options.decimal]:
+        if (numbers := to_numbers(cells, mark)) is not None:
+            column = _number_column(name, cells, numbers, options, keep_typed)
+            if options.decimal or not (holds(cells, ".") or holds(cells, ",")):
+                return Reading(column)
+            fits_both = mark == "." and all_match(cells, NUMBER[","])
+            if fits_both:
+                mark = "," if holds(cells, ",") else "."
+            return Reading(column, cells if fits_both or mark == "," else None, mark, fits_both)
+    if all_match(cells[:1], r"^(?i:true|false)$"):
+        truths = pc.index_in(pc.ascii_lower(cells), pa.array(["false", "true"]))
+        if truths.null_count == cells.null_count:
+            return Reading(Column(name, truths.cast(pa.bool_())))
+    if all_match(cells, _DURATION):
+        return Reading(Column(name, map_distinct(cells, days_of_duration, pa.float64())), is_duration=True)
+    for date_type in _DATE_TYPES:
+        if (dates := cast_all(cells, date_type)) is not None:
+            return Reading(Column(name, dates))
+    return Reading(Column(name, cells))
 
 
-def to_numbers(cells: pa.ChunkedArray, decimal_mark: str) -> pa.ChunkedArray:
-    thousands = "," if decimal_mark == "." else "."
-    plain = pc.replace_substring_regex(cells, rf"^\+|[{thousands}{_SPACERS}]", "")
-    plain = pc.replace_substring(pc.replace_substring(plain, "−", "-"), ",", ".")
-    if _all_match(plain, r"^-?\d+$"):
-        return _first_cast(plain, [pa.int64()])
-    return _first_cast(plain, [pa.float64()])
+def with_marks_settled(readings: Sequence[Reading], delimiter: str, upload: Upload) -> list[Column]:
+    """A file has one decimal mark: the one that most columns prove, or else the point."""
+    proofs = [reading.decimal_mark for reading in readings if not reading.could_be_thousands]
+    proven = "," if proofs.count(",") > proofs.count(".") else "." if "." in proofs else None
+    columns = []
+    for reading in readings:
+        column, cells, mark = reading.column, reading.cells, reading.decimal_mark
+        if cells is None or (mark == proven and not reading.could_be_thousands):
+            pass
+        elif not reading.could_be_thousands:
+            column = Column(column.name, cells)
+            upload.note(
+                "commas_as_text",
+                f"Column {quoted(column.name)} has commas, as in {_marked_cell(cells)}, beside columns with "
+                "decimal points, and is kept as text. If they mark decimals, pass decimal=comma.",
+            )
+        # Semicolons mostly come from places that write decimal commas.
+        elif mark == proven or (not proven and mark == "." and delimiter != ";" and _look_decimal(cells)):
+            if mark == "," and (numbers := to_numbers(cells, mark)):
+                column = _number_column(column.name, cells, numbers, upload.options, keep_typed=False)
+        else:
+            whole, fraction = ("point", "comma") if mark == "," else ("comma", "point")
+            flaw = (
+                f"Column {quoted(column.name)} is ambiguous: in {_marked_cell(cells)}, the {fraction} could "
+                f"mark decimals or thousands. With the file, pass decimal={fraction} for decimals, or "
+                f"decimal={whole} for thousands."
+            )
+            column = Column(column.name, cells, flaw)
+        columns.append(column)
+    return columns
 
 
-def clean(cells: pa.ChunkedArray, missing: Sequence[str]) -> pa.ChunkedArray:
-    """Trim the cells, spell accents in one way, and make the missing ones null."""
-    cells = pc.utf8_trim_whitespace(cells)
-    if not pc.all(pc.string_is_ascii(cells)).as_py():
-        cells = _map_distinct(cells, lambda text: normalize("NFC", text), pa.string())
-    is_missing = pc.is_in(cells, pa.array(["", *missing]))
-    return pc.if_else(is_missing, None, cells) if pc.any(is_missing).as_py() else cells
+def with_na_settled(column: Column, raw: pa.Array, quotes_mark_text: bool, upload: Upload) -> Column:
+    """Among labels NA may be one more, for North America or Namibia. `raw` is null where it is unquoted."""
+    markers = pa.array(upload.options.missing_values)
+    if quotes_mark_text and pc.any(is_label := pc.is_in(raw, markers)).as_py():
+        label = raw.filter(is_label)[0].as_py()
+        upload.note(
+            "quoted_missing",
+            f"Column {quoted(column.name)} has {quoted(label)} in quotes, which makes it a label. "
+            f"If it means a missing value, pass missing={label}.",
+        )
+        return replace(column, values=pc.if_else(is_label, raw, column.values.cast(pa.string())))
+    has_na = raw.null_count or pc.any(pc.equal(raw, "NA")).as_py()
+    if has_na and not quotes_mark_text and _are_regions(column.values):
+        flaw = (
+            f"Column {quoted(column.name)} has NA among codes such as "
+            f"{quoted(column.values.drop_null()[0].as_py())}, so it could be a code or a missing value. "
+            "With the file, pass missing=NA if it is missing, or an empty missing= if it is a code."
+        )
+        return replace(column, flaw=flaw)
+    return column
 
 
-def settle_ambiguous(name: str, column: Typed, proven: set[str], delimiter: str) -> pa.ChunkedArray:
-    """A lone mark before three digits is a decimal mark if the rest of the file says so.
-
-    It is never taken to separate thousands unless the caller says which the decimal mark is.
-    """
-    assert column.ambiguous is not None
-    mark = "," if "," in column.ambiguous else "."
-    # Semicolons mostly come from places that write decimal commas.
-    if proven == {mark} or (not proven and mark == "." and delimiter != ";"):
-        return to_numbers(column.values, mark)
-    whole, fraction = ("point", "comma") if mark == "," else ("comma", "point")
-    raise Invalid(
-        f"Column {quoted(name)} is ambiguous: in {quoted(column.ambiguous)}, the {fraction} "
-        "could mark decimals "
-        f"or thousands. Pass decimal={fraction} for decimals, or decimal={whole} for thousands."
-    )
+def _are_regions(labels: pa.Array) -> bool:
+    return labels.null_count < len(labels) and all_match(labels, _REGION)
 
 
-def _all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
-    # The first cells nearly always rule a type out, which saves a pass over the rest.
-    return all(
-        pc.all(pc.match_substring_regex(part, pattern), min_count=0).as_py() for part in (cells[:100], cells)
-    )
+def _cleaned(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """Trimmed, with accents spelled one way, and null where missing."""
+    text, _ = text_and_bounds(cells)
+    if text.max(initial=0) > 127 or text.min(initial=127) <= ord(" "):
+        cells = composed(pc.utf8_trim_whitespace(cells))
+    bounds = text_and_bounds(cells)[1]
+    lengths = bounds[1:] - bounds[:-1]
+    is_missing = lengths == 0
+    longest = max((len(marker.encode()) for marker in missing), default=0)
+    if (short := np.flatnonzero(~is_missing & (lengths <= longest))).size:
+        is_missing[short] = pc.is_in(cells.take(short), pa.array(missing)).to_numpy(zero_copy_only=False)
+    if np.count_nonzero(is_missing) == cells.null_count:
+        return cells
+    return cells.take(pa.array(np.arange(len(cells)), mask=is_missing))
 
 
-def _first_cast(cells: pa.ChunkedArray, types: Sequence[pa.DataType]) -> pa.ChunkedArray:
-    for data_type in types:
-        with suppress(pa.ArrowInvalid):
-            cells[:100].cast(data_type)
-            return cells.cast(data_type)
-    return cells
+def _number_column(
+    name: str, cells: pa.Array, numbers: Numbers, options: ReadOptions, keep_typed: bool
+) -> Column:
+    values = numbers.values
+    # A code such as -99 is missing however it is spelled, as -99.0 too.
+    for code in filter(_CODE_FOR_MISSING.fullmatch, options.missing or ()):
+        is_code = pc.equal(values.cast(pa.float64(), safe=False), float(code.replace(",", ".")))
+        values = pc.if_else(is_code, None, values)
+    if numbers.merge_spellings or (keep_typed and pa.types.is_floating(values.type)):
+        values = with_typed(values, cells)
+    return Column(name, values, told_apart_as_typed=numbers.merge_spellings)
 
 
-def _formatted_dates(cells: pa.ChunkedArray, date_format: str) -> pa.ChunkedArray | None:
+def _look_decimal(cells: pa.Array) -> bool:
+    """As 1.125 and 2.250 do, and 950 beside 1.400 does not."""
+    cells = cells.drop_null()
+    numbers = to_numbers(cells, ".")
+    assert numbers is not None
+    sizes, is_marked = np.abs(numbers.values.to_numpy()), pc.match_substring(cells, ".")
+    marked, has_mark = cells.filter(is_marked), is_marked.to_numpy(zero_copy_only=False)
+    marked_sizes, whole_sizes = sizes[has_mark], sizes[~has_mark & (sizes > 0)]
+    if not whole_sizes.size:
+        return True
+    # What writes 950 for 950.000 would write 1.4 for 1.400.
+    keeps_zeros = pc.any(pc.ends_with(marked, "0")).as_py()
+    return not keeps_zeros and bool(np.median(whole_sizes) < 10 * np.median(marked_sizes))
+
+
+def _marked_cell(cells: pa.Array) -> str:
+    return quoted(cells.filter(pc.match_substring_regex(cells, "[.,]"))[0].as_py())
+
+
+def _formatted_dates(cells: pa.Array, date_format: str) -> pa.Array | None:
     # Python's strptime, because Arrow's turns 31 February into 3 March.
     try:
-        moments = _map_distinct(cells, lambda text: datetime.strptime(text, date_format), pa.timestamp("us"))
+        datetime.strptime(cells.drop_null()[0].as_py(), date_format)
+        moments = map_distinct(cells, lambda text: datetime.strptime(text, date_format), pa.timestamp("us"))
     except (ValueError, re.error):
         return None
     days = moments.cast(pa.date32())
     return days if days.cast(moments.type).equals(moments) else moments
-
-
-def _map_distinct(
-    cells: pa.ChunkedArray, convert: Callable[[str], object], to: pa.DataType
-) -> pa.ChunkedArray:
-    distinct = pc.unique(cells).drop_null()
-    converted = pa.array([convert(text) for text in distinct.to_pylist()], to)
-    return cells if converted.equals(distinct) else pc.take(converted, pc.index_in(cells, distinct))

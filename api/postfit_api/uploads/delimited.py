@@ -1,142 +1,140 @@
-"""CSV, TSV and aligned text."""
+"""CSV, TSV and aligned text: find the table, split it into cells, and give each column its type."""
 
-import re
-from functools import reduce
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from postfit_api.uploads.cells import Typed, clean, settle_ambiguous, type_cells
-from postfit_api.uploads.conversion import Conversion
-from postfit_api.uploads.layout import Layout, Row, classify, find_layout
-from postfit_api.uploads.options import DELIMITERS
-from postfit_api.uploads.records import (
-    find_delimiter,
-    first_records,
-    note_empty_rows,
-    read_carefully,
-    read_quickly,
-    without_last_lines,
-)
+from postfit_api.uploads.cells import Reading, read_cells, with_marks_settled, with_na_settled
+from postfit_api.uploads.columns import Column, in_one_piece
+from postfit_api.uploads.dialect import check_no_rival_delimiter, find_delimiter, without_padding
+from postfit_api.uploads.layout import Layout, classify, find_layout
+from postfit_api.uploads.records import Text, first_records, split_cells, without_last_lines
+from postfit_api.uploads.summary_rows import check_no_summary_row
 from postfit_api.uploads.upload import Upload
+from postfit_core.limits import MEGABYTE, check_size
 from postfit_core.problems import Invalid
+from postfit_engine.arrays import Bools
 from postfit_engine.formula.wording import quoted, suggestion
 
-_TOTAL = r"(?i)^(grand )?(totals?|sum|gesamt|summe):?$"
-_CODE_FOR_MISSING = re.compile(r"-?[0-9]+([.,][0-9]*)?")
+# A file this small keeps the spelling of every fraction, so that as new data it finds levels such as
+# 1.10. A larger one keeps those of a column in which two spellings are the same number.
+_FEW_CELLS = 100_000
+# Threads pay for columns this long.
+_MANY_ROWS, _THREADS = 20_000, min(os.cpu_count() or 1, 4)
 
 
-def read_delimited(content: bytes, upload: Upload, delimiter: str | None = None) -> pa.Table:
-    """`content` is UTF-8."""
+def read_delimited(content: bytes, upload: Upload, is_sheet: bool = False) -> list[Column]:
+    """`content` is UTF-8. A sheet's is plain CSV."""
     options = upload.options
     if (nul := content.find(b"\0")) >= 0:
         line = content.count(b"\n", 0, nul) + 1
         raise Invalid(f"Line {line} of the file holds a NUL character. Remove it, or pass encoding=NAME.")
-    content = without_last_lines(content, options.skip_last or 0)
-    is_guess = not (delimiter or options.delimiter)
-    delimiter = delimiter or find_delimiter(content, upload)
-    rows = classify(first_records(content, delimiter, upload), options.missing)
-    if is_guess:
-        _check_no_rival_delimiter(rows, delimiter)
+    upload.memory.reserve("table", 2 * len(content))
+    content = without_last_lines(content.removesuffix(b"\x1a"), options.skip_last or 0)
+    delimiter = "," if is_sheet else find_delimiter(content, upload)
+    text = Text(without_padding(content, delimiter), delimiter, is_sheet or options.quotes == "enclose")
+    rows = classify(first_records(text, upload), options.missing_values)
+    if not (is_sheet or options.delimiter):
+        check_no_rival_delimiter(rows, delimiter)
     layout = find_layout(rows, delimiter, upload)
     for name in options.text:
         if name not in layout.names:
             hint = suggestion(name, layout.names, "columns")
             raise Invalid(f"The option text names {quoted(name)}, which is not a column. {hint}")
 
-    conversion = Conversion(rows, layout, options)
-    columns = _read_regular(content, delimiter, layout, conversion, upload)
-    if columns is None:
-        columns = _cleaned(read_carefully(content, delimiter, layout, conversion, upload), upload)
-    columns = _without_repeated_headers(columns, layout.names, upload)
-    if options.skip_last is None:
-        _check_no_totals(columns)
+    _reserve(text, layout, upload)
+    raw = _data_rows(split_cells(text, layout, upload), layout.names, upload)
+    n_rows = len(raw[0])
+    if not n_rows:
+        raise Invalid("The file has no rows of data.")
+    columns = _typed(raw, text, layout, upload, quotes_mark_text=not is_sheet and _quotes_text(text, layout))
+    if options.skip_last != 0:
+        check_no_summary_row(columns, n_rows)
+    return columns
 
-    typed = [
-        type_cells(column, options, keep_text=name in options.text)
-        if pa.types.is_string(column.type)
-        else Typed(column, conversion.decimal_mark if pa.types.is_floating(column.type) else None)
-        for name, column in zip(layout.names, columns, strict=True)
-    ]
-    proven = {column.decimal_mark for column in typed if column.decimal_mark}
-    values = [
-        settle_ambiguous(name, column, proven, delimiter) if column.ambiguous else column.values
-        for name, column in zip(layout.names, typed, strict=True)
-    ]
-    return pa.Table.from_arrays(
-        [_without_missing_codes(column, options.missing) for column in values], layout.names
+
+def _reserve(text: Text, layout: Layout, upload: Upload) -> None:
+    content, width = np.frombuffer(text.content, np.uint8), len(layout.names)
+    line_end = ord("\n" if b"\n" in text.content else "\r")
+    blocks = (content[start : start + MEGABYTE] for start in range(0, len(content), MEGABYTE))
+    n_rows = max(
+        sum(int(np.count_nonzero(block == line_end)) for block in blocks) - layout.rows_above_data, 0
     )
+    check_size(n_rows, width, upload.limits)
+    # The cells as text or as numbers, twice over, and scratch space for each column that is in hand.
+    table = max(len(content) + 4 * n_rows * width, 8 * n_rows * width)
+    upload.memory.reserve("table", 2 * table + min(_THREADS, width) * (table // width + 80 * n_rows))
 
 
-def _check_no_rival_delimiter(rows: list[Row], delimiter: str) -> None:
-    names = {mark: name for name, mark in DELIMITERS.items()}
-    for rival in ";\t|".replace(delimiter, ""):
-        if len(rows) > 1 and all(any(rival in cell for cell in row.cells) for row in rows):
-            raise Invalid(
-                f"Every row holds both {delimiter!r} and {rival!r}, so either could separate the cells. "
-                f"Pass delimiter={names[rival]} or delimiter={names[delimiter]}."
+def _data_rows(raw: list[pa.ChunkedArray], names: list[str], upload: Upload) -> list[pa.ChunkedArray]:
+    """Without the empty rows, or the headers of files that were joined end to end."""
+    is_empty = _rows_equal_to([""] * len(raw), raw)
+    if len(raw) > 1:
+        is_header = _rows_equal_to(names, raw) & ~is_empty
+    else:  # Above the last value, an empty line is how a missing one looks.
+        is_header, is_empty = np.zeros_like(is_empty), np.logical_and.accumulate(is_empty[::-1])[::-1]
+    is_data = ~(is_header | is_empty)
+    if is_data.all():
+        return raw
+    if count := np.count_nonzero(is_header):
+        upload.note("header_repeated", f"Left out {count:,} row(s) that repeat the header.")
+    if count := np.count_nonzero(is_empty & np.logical_or.accumulate(is_data[::-1])[::-1]):
+        upload.note("empty_rows", f"Left out {count:,} empty row(s) among the data.")
+    if is_empty.any():
+        upload.empty_rows = is_empty[~is_header]
+    kept = pa.array(is_data)
+    for position in range(len(raw)):
+        raw[position] = raw[position].filter(kept)
+    return raw
+
+
+def _rows_equal_to(cells: Sequence[str], raw: list[pa.ChunkedArray]) -> Bools:
+    rows = np.arange(len(raw[0]))
+    for position, (cell, column) in enumerate(zip(cells, raw, strict=True)):
+        if not rows.size:
+            break
+        candidates = column.take(rows) if position else column
+        rows = rows[pc.equal(pc.utf8_trim_whitespace(candidates), cell).fill_null(False).to_numpy()]
+    is_equal = np.zeros(len(raw[0]), dtype=bool)
+    is_equal[rows] = True
+    return is_equal
+
+
+def _quotes_text(text: Text, layout: Layout) -> bool:
+    """Whether quotes mark what is text, as in R's files. They say nothing where numbers have them too."""
+    first_line = bytes(text.below(layout.rows_above_data)[:MEGABYTE]).lstrip().partition(b"\n")[0]
+    quotes_everything = bool(layout.numeric) and first_line.count(b'"') >= 2 * len(layout.names)
+    return text.has_quoting and b'"' in text.content and not quotes_everything
+
+
+def _typed(
+    raw: list[pa.ChunkedArray], text: Text, layout: Layout, upload: Upload, quotes_mark_text: bool
+) -> list[Column]:
+    """Empties `raw` as it goes, so that the text and the numbers are never both held whole."""
+    options, n_rows = upload.options, len(raw[0])
+    with_gaps: dict[int, pa.Array] = {}
+
+    def read(position: int) -> Reading:
+        cells, raw[position] = in_one_piece(raw[position]), None
+        reading = read_cells(layout.names[position], cells, options, n_rows * len(raw) <= _FEW_CELLS)
+        values = reading.column.values
+        if values.null_count and (pa.types.is_string(values.type) or pa.types.is_null(values.type)):
+            with_gaps[position] = cells
+        return reading
+
+    with ThreadPoolExecutor(_THREADS) as threads:
+        readings = list((threads.map if n_rows >= _MANY_ROWS else map)(read, range(len(raw))))
+    columns = with_marks_settled(readings, text.delimiter, upload)
+    may_hold_na = with_gaps and options.missing is None and (quotes_mark_text or b"NA" in text.content)
+    for position, reading in enumerate(readings):
+        if reading.is_duration:
+            upload.note_durations(reading.column.name)
+        if may_hold_na and position in with_gaps:
+            columns[position] = with_na_settled(
+                columns[position], with_gaps[position], quotes_mark_text, upload
             )
-
-
-def _read_regular(
-    content: bytes, delimiter: str, layout: Layout, conversion: Conversion, upload: Upload
-) -> list[pa.ChunkedArray] | None:
-    """The columns by Arrow's reader alone, or None if the file needs a closer look."""
-    table = read_quickly(content, delimiter, layout, conversion, upload)
-    if table is None:
-        return None
-    columns = _cleaned(table, upload)
-    if len(columns) == 1 or not all(column.null_count for column in columns):
-        return columns
-    has_values = reduce(pc.or_, (column.is_valid() for column in columns))
-    if not (n_without := table.num_rows - pc.sum(has_values).as_py()):
-        return columns
-    # A row of bare separators is left out and a row of NA is kept, but converted they look alike.
-    bare = re.escape(f"\n{delimiter * (len(columns) - 1)}".encode()) + rb"(?=[\r\n])"
-    if layout.rows_above_data > 1 or len(re.findall(bare, content)) != n_without:
-        return None
-    note_empty_rows(n_without, upload)
-    return [column.filter(has_values) for column in columns]
-
-
-def _cleaned(table: pa.Table, upload: Upload) -> list[pa.ChunkedArray]:
-    return [
-        clean(column, upload.options.missing) if pa.types.is_string(column.type) else column
-        for column in table.columns
-    ]
-
-
-def _without_missing_codes(column: pa.ChunkedArray, missing: list[str]) -> pa.ChunkedArray:
-    """A code such as -99 is missing however it is spelled, as -99.0 too."""
-    if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        for code in filter(_CODE_FOR_MISSING.fullmatch, missing):
-            is_code = pc.equal(column.cast(pa.float64(), safe=False), float(code.replace(",", ".")))
-            column = pc.if_else(is_code, None, column)
-    return column
-
-
-def _without_repeated_headers(
-    columns: list[pa.ChunkedArray], names: list[str], upload: Upload
-) -> list[pa.ChunkedArray]:
-    """Files that were joined end to end repeat the header, which makes every column text."""
-    if len(columns) < 2 or not all(pa.types.is_string(column.type) for column in columns):
-        return columns
-    matches = (pc.equal(column.fill_null(""), name) for name, column in zip(names, columns, strict=True))
-    is_header = reduce(pc.and_, matches)
-    if not (count := pc.sum(is_header).as_py()):
-        return columns
-    upload.note("header_repeated", f"Left out {count:,} row(s) that repeat the header.")
-    return [column.filter(pc.invert(is_header)) for column in columns]
-
-
-def _check_no_totals(columns: list[pa.ChunkedArray]) -> None:
-    last = [column[-1:] for column in columns]
-    label = next((i for i, cell in enumerate(last) if not cell.null_count), None)
-    if label is None or not pa.types.is_string(last[label].type):
-        return
-    is_total = pc.any(pc.match_substring_regex(last[label], _TOTAL)).as_py()
-    if is_total and pc.sum(pc.equal(columns[label], last[label][0])).as_py() == 1:
-        raise Invalid(
-            f"The last row starts with {quoted(last[label][0].as_py())}, so it may hold totals. "
-            "Pass skip_last=1 to leave it out, or skip_last=0 if it is data."
-        )
+    return columns

@@ -2,17 +2,18 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
 from unicodedata import normalize
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from postfit_api.uploads.cells import ANY_NUMBER
+from postfit_api.uploads.numbers import ANY_NUMBER
 from postfit_api.uploads.upload import Upload
 from postfit_core.problems import Invalid
 from postfit_engine.formula.wording import quoted
+
+Record = tuple[int, list[str]]  # a row's number, and its cells
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Row:
     filled: frozenset[int]
     numbers: frozenset[int]
     words: frozenset[int]  # neither numbers nor missing
+    is_comment: bool = False
 
     def shown(self) -> str:
         return quoted(", ".join(cell for cell in self.cells if cell))
@@ -31,14 +33,15 @@ class Row:
 class Layout:
     names: list[str]  # empty for a column without one
     rows_above_data: int
+    numeric: frozenset[int]  # the columns whose first cells are mostly numbers
 
 
-def classify(records: Sequence[list[str]], missing: Sequence[str]) -> list[Row]:
+def classify(records: Sequence[Record], missing: Sequence[str]) -> list[Row]:
     """The rows that are not empty."""
-    cells = pa.array([cell.strip() for cell in chain.from_iterable(records)], pa.string())
+    cells = pa.array([cell.strip() for _, record in records for cell in record], pa.string())
     is_number = iter(pc.match_substring_regex(cells, ANY_NUMBER).to_pylist())
     rows, absent = [], set(missing)
-    for number, record in enumerate(records, 1):
+    for number, record in records:
         trimmed = [cell.strip() for cell in record]
         numbers = frozenset(i for i in range(len(record)) if next(is_number))
         if filled := frozenset(i for i, cell in enumerate(trimmed) if cell):
@@ -79,8 +82,12 @@ def find_layout(rows: Sequence[Row], delimiter: str, upload: Upload) -> Layout:
     if not rows:
         raise Invalid("The file is empty.")
     body = Body(rows)
+    if _may_be_numpys(body, delimiter, options.header_row):
+        rows = [_uncommented(row, delimiter) for row in rows]
     if options.header_row == 0:
-        return Layout([f"V{i + 1}" for i in range(body.width)], options.skip_rows or 0)
+        return Layout(
+            [f"V{i + 1}" for i in range(body.width)], options.skip_rows or 0, frozenset(body.numeric)
+        )
     if options.header_row is None:
         header = _find_header(rows, body)
         if header is not rows[0]:
@@ -117,13 +124,33 @@ def find_layout(rows: Sequence[Row], delimiter: str, upload: Upload) -> Layout:
         names.pop()
     if max(body.used, default=0) < len(names):
         names += [""] * (body.width - len(names))
-    return Layout(names, rows_above_data)
+    return Layout(names, rows_above_data, frozenset(body.numeric))
+
+
+def _may_be_numpys(body: Body, delimiter: str, header_row: int | None) -> bool:
+    """NumPy writes its header as a comment. Elsewhere, a first column may well be called "# cases"."""
+    return delimiter == " " or (header_row is None and body.numeric == body.used)
+
+
+def _uncommented(row: Row, delimiter: str) -> Row:
+    first, *others = row.cells
+    if delimiter == " " and first.startswith("#") and row.words == row.filled:
+        cells = [first[1:], *others] if first[1:] else others
+    elif first.startswith("# ") and not first.startswith("# of "):
+        cells = [first[2:], *others]
+    else:
+        return row
+    uncommented = classify([(row.number, cells)], missing=())
+    return replace(uncommented[0], is_comment=True) if uncommented else row
 
 
 def _find_header(rows: Sequence[Row], body: Body) -> Row:
     first_data = next((i for i, row in enumerate(rows) if body.is_data(row)), len(rows))
     above = rows[:first_data]
     if full := [row for row in above if body.is_full(row)]:
+        if all(row.is_comment for row in full):
+            return full[-1]
+        full = [row for row in full if not row.is_comment]
         # Notes as wide as the table are told from its header by the empty row between them.
         filled_rows = {row.number for row in rows}
         after_gap = [row for row in full if row.number - 1 not in filled_rows and body.is_all_words(row)]

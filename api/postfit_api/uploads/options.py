@@ -1,5 +1,6 @@
 """What a caller can say about a file, where the file itself does not settle it."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -23,7 +24,7 @@ class ReadOptions(BaseModel):
     header_row: int | None = Field(
         None,
         ge=0,
-        le=1000,
+        le=2**20,
         description="The row that holds the names, from 1. With 0 they are V1, V2 and so on.",
     )
     skip_rows: int | None = Field(
@@ -32,8 +33,14 @@ class ReadOptions(BaseModel):
     skip_last: int | None = Field(
         None, ge=0, le=1000, description="Lines to leave out at the end, such as totals or notes."
     )
-    missing: list[_Text] = Field(
-        list(MISSING), max_length=100, description="Every spelling of a missing value, besides an empty cell."
+    missing: list[_Text] | None = Field(
+        None,
+        max_length=100,
+        description="Every spelling of a missing value, in quotes or not, besides an empty cell. "
+        f"By default {', '.join(MISSING)}.",
+    )
+    quotes: Literal["enclose", "plain"] = Field(
+        "enclose", description="`plain` reads a double quote as any other character, such as a ditto mark."
     )
     text: list[_Text] = Field([], max_length=1000, description="Columns to keep as text, whatever they hold.")
     date_format: _Text | None = Field(
@@ -51,3 +58,10 @@ class ReadOptions(BaseModel):
     letter_case: Literal["refuse", "keep", "merge"] = Field(
         "refuse", description="Levels that differ only in letter case. `merge` takes the commonest spelling."
     )
+
+    @property
+    def missing_values(self) -> Sequence[str]:
+        return MISSING if self.missing is None else self.missing
+
+
+REPEATABLE = ("missing", "text")  # the options that may be given several times

@@ -1,80 +1,75 @@
-"""Splits delimited text into cells.
-
-Arrow's reader does it at speed. Python's is used for the first rows, and to put right or to report
-what Arrow's cannot: aligned text, rows of uneven length, and quotes that are never closed.
-"""
+"""Splits delimited text into cells, all of them text. Arrow does it; Python's reader looks at single rows."""
 
 import csv
 import io
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from postfit_api.uploads.conversion import Conversion
-from postfit_api.uploads.layout import Body, Layout, classify
-from postfit_api.uploads.options import DELIMITERS
+from postfit_api.uploads.layout import Layout, Record
 from postfit_api.uploads.upload import Upload
-from postfit_core.limits import check_size
+from postfit_core.limits import MEGABYTE, check_size
 from postfit_core.problems import Invalid
 from postfit_engine.formula.wording import quoted
 
 _SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 200, 20_000, 12
-_SNIFFED_LINES, _SNIFFED_BYTES = 40, 32_000
-_BLOCK_BYTES = 2**20
-_EXCEL_HINT = re.compile(rb'"?sep=([,;\t|])"?[,;\t|]*[\r\n]')
-_BLANK = b" \t\r\n,;|\x1a"
+_MOST_ROWS_ABOVE = 2**20  # as many as a sheet has
+_BLANK = b" \t\r\n,;|"
+_BYTES_FOR_AN_UNEVEN_ROW = 300
+_STRAY_QUOTE = (
+    'Inside a quoted value, write a quote as "". If quotes in this file are plain characters, such as '
+    "ditto or inch marks, pass quotes=plain."
+)
 
 
-def find_delimiter(content: bytes, upload: Upload) -> str:
-    if upload.options.delimiter:
-        return DELIMITERS[upload.options.delimiter]
-    if hint := _EXCEL_HINT.match(content):
-        return hint[1].decode()
-    head = content[:_SNIFFED_BYTES].decode(errors="ignore").splitlines()
-    if len(content) > _SNIFFED_BYTES and len(head) > 1:
-        head.pop()  # cut short
-    sample = "\n".join([line for line in head if line.strip()][:_SNIFFED_LINES])
-    delimiter = _likeliest(sample, ",;\t| ")
-    if delimiter in (None, " "):
-        delimiter = " " if _is_aligned(content, sample, upload) else _likeliest(sample, ",;\t|")
-    return delimiter or ","
+@dataclass(frozen=True)
+class Text:
+    content: bytes  # UTF-8
+    delimiter: str
+    has_quoting: bool
+
+    def records(self, strict: bool = False) -> Iterator[tuple[Record, int]]:
+        """Each record, and the byte at which it ends."""
+        end = n_lines = 0
+
+        def lines() -> Iterator[str]:
+            nonlocal end
+            for line in io.TextIOWrapper(io.BytesIO(self.content), "utf-8", newline=""):
+                end += len(line.encode())
+                yield line
+
+        quote = '"' if self.has_quoting else None
+        reader = csv.reader(lines(), delimiter=self.delimiter, quotechar=quote, strict=strict)
+        try:
+            for record in enumerate(reader, 1):
+                n_lines = reader.line_num
+                yield record, end
+        except csv.Error as error:
+            raise Invalid(
+                f"Line {n_lines + 1} of the file has a quote that is not closed properly, or a very long "
+                f"cell ({error}). {_STRAY_QUOTE}"
+            ) from None
+
+    def below(self, n_rows: int) -> memoryview:
+        return memoryview(self.content)[max((end for _, end in islice(self.records(), n_rows)), default=0) :]
 
 
-def _likeliest(sample: str, candidates: str) -> str | None:
-    present = [candidate for candidate in candidates if candidate in sample]
-    if len(present) < 2:
-        return next(iter(present), None)
-    from clevercsv import Detector  # slow to import
-
-    dialect = Detector().detect(sample, delimiters=present)
-    return dialect.delimiter if dialect and dialect.delimiter else None
-
-
-def _is_aligned(content: bytes, sample: str, upload: Upload) -> bool:
-    """Spaces also stand inside values, as in New York, so they must prove that they separate."""
-    rows = classify(first_records(content, " ", upload, quiet=True), upload.options.missing)
-    if not rows or ";" in sample or "|" in sample:
-        return False
-    body = Body(rows)
-    return body.width > 1 and bool(body.numeric or '" "' in sample or "  " in sample)
-
-
-def first_records(content: bytes, delimiter: str, upload: Upload, quiet: bool = False) -> list[list[str]]:
-    options = upload.options
-    above = (options.header_row or 0) + (options.skip_rows or 0)
-    records: list[list[str]] = []
-    n_cells = n_filled = 0
-    for record in islice(_records(content, delimiter, strict=False, quiet=quiet), 10_000):
-        check_size(1, len(record), upload.limits)
-        records.append(record)
-        n_cells += len(record)
-        n_filled += len(records) > above and bool("".join(record).strip())
-        if n_filled >= _SAMPLE_ROWS or (n_cells > _SAMPLE_CELLS and n_filled >= _FEWEST_SAMPLE_ROWS):
+def first_records(text: Text, upload: Upload) -> list[Record]:
+    """Enough of those that are not empty to find the header by."""
+    above = (upload.options.header_row or 0) + (upload.options.skip_rows or 0)
+    records: list[Record] = []
+    n_cells = n_below = 0
+    for (number, cells), _ in islice(text.records(), _MOST_ROWS_ABOVE):
+        check_size(1, len(cells), upload.limits)
+        if "".join(cells).strip():
+            records.append((number, cells))
+            n_cells, n_below = n_cells + len(cells), n_below + (number > above)
+        if n_below >= (_SAMPLE_ROWS if n_cells <= _SAMPLE_CELLS else _FEWEST_SAMPLE_ROWS):
             break
         if n_cells > 50 * _SAMPLE_CELLS:
             break
@@ -82,129 +77,124 @@ def first_records(content: bytes, delimiter: str, upload: Upload, quiet: bool = 
 
 
 def without_last_lines(content: bytes, count: int) -> bytes:
-    """Empty lines at the end, and lines of bare separators, go too."""
+    """Empty lines at the end, and lines of bare separators, do not count."""
     end = len(content)
-    for remaining in range(count, -1, -1):
-        tail_start = max(0, end - _BLOCK_BYTES)
-        end = tail_start + len(content[tail_start:end].rstrip(_BLANK))
-        if remaining:
-            end = max(content.rfind(b"\n", 0, end), content.rfind(b"\r", max(0, end - _BLOCK_BYTES), end), 0)
-    line_end = re.compile(rb"\r\n?|\n|\Z").search(content, end)
-    assert line_end is not None
-    return content[: line_end.end()]
+    for _ in range(count):
+        tail = max(0, end - MEGABYTE)
+        end = tail + len(content[tail:end].rstrip(_BLANK))
+        end = max(content.rfind(b"\n", 0, end), content.rfind(b"\r", max(0, end - MEGABYTE), end), 0)
+    return content[:end]
 
 
-def read_quickly(
-    content: bytes, delimiter: str, layout: Layout, conversion: Conversion, upload: Upload
-) -> pa.Table | None:
-    """The data rows, or None if the file is not regular enough for Arrow alone."""
-    width = len(layout.names)
-    if delimiter == " " or f'{delimiter} "'.encode() in content[:_BLOCK_BYTES]:
-        return None
-    if len(content) > upload.limits.dataset_cells:  # or else it cannot hold too many
-        n_lines = max(content.count(b"\n"), content.count(b"\r"))
-        check_size(n_lines - layout.rows_above_data, width, upload.limits)
-    lines = _Lines(content)
-    for _ in islice(csv.reader(lines, delimiter=delimiter), layout.rows_above_data):
-        pass
-    has_quotes = content.find(b'"', lines.bytes_read) >= 0
-    parsing = pyarrow.csv.ParseOptions(
-        delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=width > 1
-    )
-    with suppress(pa.ArrowInvalid):
-        table = conversion.read(pa.py_buffer(content)[lines.bytes_read :], parsing)
-        # Arrow lets a stray quote swallow the rows after it.
-        if not (has_quotes and any(map(_holds_line_breaks, table.columns))):
-            return table
-    return None
+def split_cells(text: Text, layout: Layout, upload: Upload) -> list[pa.ChunkedArray]:
+    """The columns below the header. A cell is null where it spells a missing value without quotes."""
+    data, width = text.below(layout.rows_above_data), len(layout.names)
+    has_quotes = text.has_quoting and text.content.find(b'"', len(text.content) - len(data)) >= 0
+    uneven: dict[int, str | None] = {}  # by row: the line at the right width, or None for a blank one
 
+    def set_aside(row: pyarrow.csv.InvalidRow) -> str:
+        try:
+            uneven[row.number - 1] = _to_width(row.text, row.actual_columns, width, text.delimiter, upload)
+        except ValueError:
+            return "error"
+        return "skip"
 
-def read_carefully(
-    content: bytes, delimiter: str, layout: Layout, conversion: Conversion, upload: Upload
-) -> pa.Table:
-    """The data rows, without the empty ones."""
-    width = len(layout.names)
-    regular = io.StringIO()
-    writer = csv.writer(regular)
-    n_rows = n_empty = 0
-    records = enumerate(_records(content, delimiter, strict=True), 1)
-    for number, record in islice(records, layout.rows_above_data, None):
-        if not "".join(record).strip():
-            if width > 1:
-                n_empty += 1
-                continue
-            record = [""]  # in a single column, this is how a missing value looks
-        if len(record) != width:
-            record = _to_width(record, width, number, delimiter, upload)
-        writer.writerow(record)
-        n_rows += 1
-        check_size(n_rows, width, upload.limits)
-    if n_empty:
-        note_empty_rows(n_empty, upload)
+    def read(content: memoryview | bytes, in_order: bool) -> pa.Table:
+        names = [str(position) for position in range(width)]
+        # Every block makes a chunk of every column, so wide files need larger blocks.
+        block_size = max(MEGABYTE, 8192 * width)
+        return pyarrow.csv.read_csv(
+            pa.py_buffer(content),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=block_size, use_threads=not in_order),
+            pyarrow.csv.ParseOptions(
+                delimiter=text.delimiter,
+                quote_char='"' if text.has_quoting else False,
+                newlines_in_values=has_quotes,
+                ignore_empty_lines=width > 1,  # in a single column, that is how a missing value looks
+                invalid_row_handler=set_aside if in_order else None,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[marker for marker in upload.options.missing_values if marker],
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=False,
+                check_utf8=False,
+            ),
+        )
+
     try:
-        parsing = pyarrow.csv.ParseOptions(newlines_in_values=True)
-        return conversion.read(pa.py_buffer(regular.getvalue().encode()), parsing)
-    except pa.ArrowInvalid as error:
-        raise Invalid(f"The file cannot be read as a table: {quoted(str(error))}.") from None
+        table = read(data, in_order=False)
+    except pa.ArrowInvalid:
+        # Only a reader that goes in order knows where each uneven row belongs.
+        n_lines = max(text.content.count(b"\n"), text.content.count(b"\r"))
+        upload.memory.reserve("uneven rows", _BYTES_FOR_AN_UNEVEN_ROW * n_lines + 4 * len(data))
+        try:
+            table = read(data, in_order=True)
+            if mended := {row: line for row, line in uneven.items() if line is not None}:
+                regular_rows = np.delete(np.arange(table.num_rows + len(uneven)), list(uneven))
+                table = pa.concat_tables([table, read("\n".join(mended.values()).encode(), in_order=False)])
+                table = table.take(np.argsort(np.concatenate([regular_rows, list(mended)])))
+        except pa.ArrowInvalid as error:
+            _check_each_row(text, layout, upload)
+            raise Invalid(f"The file cannot be read as a table: {quoted(str(error))}.") from None
+    if has_quotes and any(map(_holds_line_breaks, table.columns)):
+        _check_each_row(text, layout, upload)
+    return list(table.columns)
 
 
-def note_empty_rows(count: int, upload: Upload) -> None:
-    upload.note("empty_rows", f"Left out {count:,} empty row(s) among the data.")
-
-
-def _to_width(record: list[str], width: int, number: int, delimiter: str, upload: Upload) -> list[str]:
-    if len(record) > width and not "".join(record[width:]).strip():
-        return record[:width]
-    if len(record) < width and upload.options.short_rows == "pad":
-        return record + [""] * (width - len(record))
-    if len(record) < width:
-        remedy = (
-            "If only its last cells are missing, pass short_rows=pad. For notes at the end, pass skip_last=N."
-        )
-    else:
-        remedy = (
-            "Put quotes around a value that holds the delimiter, or pass delimiter= or header_row= if those "
-            "were misjudged. If the first column holds row names, pass row_names=drop."
-        )
-    raise Invalid(
-        f"Row {number} of the file has {len(record)} cell(s), and the header has {width} columns: "
-        f"{quoted(delimiter.join(record))}. {remedy}"
-    )
+def _to_width(line: str, n_cells: int, width: int, delimiter: str, upload: Upload) -> str | None:
+    """None for a blank line. Raises ValueError for one that cannot be mended."""
+    if not line.replace(delimiter, "").strip():
+        return None
+    if n_cells < width and upload.options.short_rows == "pad":
+        return line + delimiter * (width - n_cells)
+    kept, *spare = line.rsplit(delimiter, max(n_cells - width, 0))
+    if n_cells < width or any(cell.strip() not in ("", '""') for cell in spare):
+        raise ValueError(line)
+    return kept
 
 
 def _holds_line_breaks(column: pa.ChunkedArray) -> bool:
-    return pa.types.is_string(column.type) and any(
-        pc.any(pc.match_substring(column, line_end)).as_py() for line_end in "\n\r"
-    )
+    texts = (np.frombuffer(chunk.buffers()[2], np.uint8) for chunk in column.chunks)
+    return any(((text == ord("\n")) | (text == ord("\r"))).any() for text in texts)
 
 
-class _Lines:
-    """A file's lines, and how far they have been read."""
-
-    def __init__(self, content: bytes) -> None:
-        self._stream = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
-        self.bytes_read = 0
-
-    def __iter__(self) -> Iterator[str]:
-        for line in self._stream:
-            self.bytes_read += len(line.encode())
-            yield line
-
-
-def _records(content: bytes, delimiter: str, strict: bool, quiet: bool = False) -> Iterator[list[str]]:
-    lines = iter(_Lines(content))
-    if delimiter == " ":
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
-    finished = 0
-    try:
-        for record in reader:
-            finished = reader.line_num
-            yield record
-    except csv.Error as error:
-        if not quiet:
+def _check_each_row(text: Text, layout: Layout, upload: Upload) -> None:
+    """Names the first row of the wrong length, or with a quote that has swallowed the rows after it."""
+    width = len(layout.names)
+    for (number, cells), _ in islice(text.records(strict=True), layout.rows_above_data, None):
+        line = text.delimiter.join(cells)
+        if ("\n" in line or "\r" in line) and _is_several_rows(line, cells, text.delimiter, layout):
             raise Invalid(
-                f"Line {finished + 1} of the file has a quote that is not closed properly, or a "
-                "very long cell "
-                f'({error}). Inside a quoted value, write a quote as "".'
-            ) from None
+                f"Row {number} of the file has a quote that runs on into the rows after it: {quoted(line)}. "
+                + _STRAY_QUOTE
+            )
+        if len(cells) < width and "".join(cells).strip() and upload.options.short_rows != "pad":
+            remedy = (
+                "If only its last cells are missing, pass short_rows=pad. For notes at the end, pass "
+                "skip_last=N."
+            )
+        elif "".join(cells[width:]).strip():
+            remedy = (
+                "Put quotes around a value that holds the delimiter, or pass delimiter= or header_row= if "
+                "those were misjudged. If the first column holds row names, pass row_names=drop."
+            )
+        else:
+            continue
+        raise Invalid(
+            f"Row {number} of the file has {len(cells)} cell(s), and the header has {width} columns: "
+            f"{quoted(line)}. {remedy}"
+        )
+
+
+def _is_several_rows(record: str, cells: list[str], delimiter: str, layout: Layout) -> bool:
+    """Whether, without its quotes, each line of a record is a row like the others."""
+    rows = [line.split(delimiter) for line in re.split(r"[\r\n]+", record)]
+    if any(len(row) != len(layout.names) for row in rows):
+        return False
+    # A value hardly starts with a line break or a delimiter, and a ditto mark's swallowed text does.
+    if any(cell[:1] in ("\n", "\r", delimiter) for cell in cells):
+        return True
+    return bool(layout.numeric) and not any(
+        re.search(r"[^\W\deENA]", row[position]) for row in rows for position in layout.numeric
+    )

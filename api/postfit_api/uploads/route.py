@@ -1,25 +1,27 @@
 """POST /datasets."""
 
-import io
+import hashlib
 from typing import Annotated
 
-from anyio import CapacityLimiter, to_thread
+from anyio import to_thread
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import Field, ValidationError
 from starlette.datastructures import UploadFile
 
 from postfit_api.context import Caller
-from postfit_api.uploads.options import ReadOptions
+from postfit_api.idempotency import IDEMPOTENCY_HEADER, idempotency_key
+from postfit_api.uploads.memory import Reservation
+from postfit_api.uploads.options import REPEATABLE, ReadOptions
 from postfit_api.uploads.reading import read_table
+from postfit_api.uploads.receiving import READERS, receive_body
 from postfit_api.uploads.upload import Upload
-from postfit_core.datasets import Dataset, store_dataset
+from postfit_core.chunks import table_to_bytes
+from postfit_core.datasets import Dataset, Idempotency, store_dataset
 from postfit_core.problems import Invalid
 
 router = APIRouter(tags=["Datasets"])
 
-# Uploads have threads of their own, so that a burst of them leaves the shared ones to other requests.
-_READERS = CapacityLimiter(4)
 _LONGEST_NAME = 200
 _FILE = {"type": "string", "format": "binary"}
 _BODY = {
@@ -44,7 +46,9 @@ class UploadOptions(ReadOptions):
     )
 
 
-@router.post("/datasets", status_code=201, openapi_extra={"requestBody": _BODY})
+@router.post(
+    "/datasets", status_code=201, openapi_extra={"requestBody": _BODY, "parameters": [IDEMPOTENCY_HEADER]}
+)
 async def create_dataset(
     request: Request, response: Response, call: Caller, options: Annotated[UploadOptions, Query()]
 ) -> Dataset:
@@ -53,32 +57,41 @@ async def create_dataset(
     Check the columns' types and the warnings in the answer. Most files need no option; where one
     is ambiguous, the error names the option that settles it.
     """
-    if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        content, options = await _receive_form(request, options)
-    else:
-        content = await _receive_body(request)
+    key = idempotency_key(request)
+    with Reservation(call.settings.limits) as memory:
+        if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+            content, options = await _receive_form(request, options, memory)
+        else:
+            content = await receive_body(request, memory)
 
-    def read_and_store() -> Dataset:
-        upload = Upload(options, call.settings.limits)
-        table = read_table(content, upload)
-        return store_dataset(
-            call.db, call.owner, table, inline=options.temporary, name=options.name, warnings=upload.notices
-        )
+        def read_and_store() -> Dataset:
+            upload = Upload(options, call.settings.limits, memory)
+            table = read_table(content, upload)
+            idempotency = None
+            if key is not None:
+                # A JSON object has no order, so a client that tries again may write its columns in another.
+                sent = table_to_bytes(table.select(sorted(table.column_names))) if upload.is_json else content
+                digest = hashlib.sha256(options.model_dump_json(exclude_defaults=True).encode())
+                digest.update(sent)
+                idempotency = Idempotency(key, digest.hexdigest())
+            return store_dataset(
+                call.db,
+                call.owner,
+                table,
+                inline=options.temporary,
+                name=options.name,
+                warnings=upload.notices,
+                idempotency=idempotency,
+            )
 
-    dataset = await to_thread.run_sync(read_and_store, limiter=_READERS)
+        dataset = await to_thread.run_sync(read_and_store, limiter=READERS)
     response.headers["Location"] = f"{request.scope['root_path']}/datasets/{dataset.id}"
     return dataset
 
 
-async def _receive_body(request: Request) -> bytes:
-    # `request.body()` would hold the file twice, and join it in one step that stalls other requests.
-    body = io.BytesIO()
-    async for chunk in request.stream():
-        body.write(chunk)
-    return body.getvalue()
-
-
-async def _receive_form(request: Request, options: UploadOptions) -> tuple[bytes, UploadOptions]:
+async def _receive_form(
+    request: Request, options: UploadOptions, memory: Reservation
+) -> tuple[bytes, UploadOptions]:
     """The form's one file, and the options with the form's other fields laid over them."""
     async with request.form(max_files=1, max_fields=100) as form:
         parts = form.multi_items()
@@ -88,7 +101,8 @@ async def _receive_form(request: Request, options: UploadOptions) -> tuple[bytes
         settings["name"] = options.name or (file.filename or "")[:_LONGEST_NAME] or None
         for key, part in parts:
             if isinstance(part, str):
-                settings[key] = form.getlist(key) if isinstance(settings.get(key), list) else part
+                settings[key] = form.getlist(key) if key in REPEATABLE else part
+        memory.reserve("body", file.size or 0, wait=False)
         try:
             return await file.read(), UploadOptions.model_validate(settings)
         except ValidationError as error:

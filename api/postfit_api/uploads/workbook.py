@@ -1,16 +1,16 @@
 """Spreadsheets. A sheet is turned into CSV, and then read like any other."""
 
 import io
-import json
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
-import pyarrow as pa
+import orjson
 
-from postfit_api.uploads.cells import MARKS
+from postfit_api.uploads.columns import Column
 from postfit_api.uploads.delimited import read_delimited
+from postfit_api.uploads.numbers import MARKS
 from postfit_api.uploads.upload import Upload
 from postfit_core.limits import MEGABYTE
 from postfit_core.problems import Invalid, TooLarge, UnsupportedMediaType
@@ -20,36 +20,40 @@ from postfit_engine.formula.wording import quoted
 _CONVERTER = Path(__file__).with_name("sheet_to_csv.py")
 # Generous for any honest workbook of a given unpacked size.
 _BASE_MEMORY, _MEMORY_PER_BYTE = 512 * MEGABYTE, 20
+_LEAST_MEMORY, _LEAST_MEMORY_PER_BYTE = 96 * MEGABYTE, 4
 _BASE_SECONDS, _BYTES_PER_SECOND = 60, MEGABYTE
 
 
-def read_workbook(content: bytes, upload: Upload) -> pa.Table:
+def read_workbook(content: bytes, upload: Upload) -> list[Column]:
     size = _unpacked_size(content)
     upload.check_unpacked(size)
     options = upload.options
+    memory = min(_BASE_MEMORY + _MEMORY_PER_BYTE * size, upload.memory.room)
+    upload.memory.reserve("sheet", max(memory, _LEAST_MEMORY + _LEAST_MEMORY_PER_BYTE * size))
+    # The text is held twice as it is collected, and the converter has the rest.
+    most_bytes = min(upload.limits.body_bytes, memory // 8)
     request = {
         "sheet": options.sheet,
         "decimal_mark": MARKS[options.decimal or "point"],
-        "memory": _BASE_MEMORY + _MEMORY_PER_BYTE * size,
-        "most_bytes": upload.limits.body_bytes,
+        "memory": memory - 2 * most_bytes,
+        "most_bytes": most_bytes,
     }
     try:
         done = subprocess.run(
-            [sys.executable, "-P", _CONVERTER, json.dumps(request)],
+            [sys.executable, "-P", _CONVERTER, orjson.dumps(request)],
             input=content,
             capture_output=True,
             timeout=_BASE_SECONDS + size / _BYTES_PER_SECOND,
             check=True,
         )
     except subprocess.SubprocessError:
-        raise TooLarge(
-            "The workbook takes far more memory or time than its size suggests, as when a stray "
-            "cell lies far "
-            "from the table. Clear everything outside the table, or save the sheet as CSV."
-        ) from None
+        raise _too_large() from None
     upload.check_unpacked(len(done.stdout))
+    if len(done.stdout) > most_bytes:
+        raise _too_large()
+    upload.memory.reserve("sheet", 2 * len(done.stdout))
     first_line, _, text = done.stdout.partition(b"\n")
-    answer = json.loads(first_line)
+    answer = orjson.loads(first_line)
     if "error" in answer:
         raise Invalid(f"The workbook is damaged, or protected by a password: {quoted(answer['error'])}.")
     sheets = listed([quoted(name) for name in answer["sheets"]], 20)
@@ -64,7 +68,19 @@ def read_workbook(content: bytes, upload: Upload) -> pa.Table:
         upload.note(
             "sheet", f"Read the sheet {quoted(answer['read'])}. For another of {sheets}, pass sheet=NAME."
         )
-    return read_delimited(text, upload, delimiter=",")
+    if (summary := answer["summary"]) and options.skip_last is None:
+        raise Invalid(
+            f"Row {summary['row']} has the {summary['function']} of cells above it, so it may be a summary. "
+            "Pass skip_last=N to leave out the last N rows, or skip_last=0 if it is data."
+        )
+    return read_delimited(text, upload, is_sheet=True)
+
+
+def _too_large() -> TooLarge:
+    return TooLarge(
+        "The workbook takes far more memory or time than its size suggests, as when a stray cell lies far "
+        "from the table. Clear everything outside the table, or save the sheet as CSV."
+    )
 
 
 def _unpacked_size(content: bytes) -> int:

@@ -18,9 +18,11 @@ from postfit_engine.design.names import column_names
 from postfit_engine.design.outline import check_columns, check_new_data, outline, require_columns
 from postfit_engine.design.recipe import Effects, GroupingRecipe, Recipe
 from postfit_engine.design.rows import Rows, positions_with_values
+from postfit_engine.design.table_notes import notices_of
 from postfit_engine.design.variables import Column, Variables
 from postfit_engine.errors import ModelError, listed
 from postfit_engine.families.base import family_named
+from postfit_engine.formula.labels import repeat_a_number
 from postfit_engine.formula.parser import parse_stored
 from postfit_engine.formula.tree import Name, names_under
 from postfit_engine.formula.wording import clipped, quoted
@@ -78,6 +80,7 @@ def factor_codes(recipe: Recipe, table: pa.Table) -> dict[str, Ints]:
 def grouping_of(table: pa.Table, column: str) -> Grouping:
     rows = Rows.of(table, np.arange(table.num_rows))
     require_columns([column], rows.kinds, "The request")
+    rows.check_usable([column])
     if table.column(column).null_count:
         first = int(np.argmax(table.column(column).is_null().to_numpy()))
         raise ModelError(
@@ -94,7 +97,8 @@ class _Builder:
         self.recipe = recipe
         self.table = table
         self.training = training
-        self.variables = Variables(Rows.of(table, positions), dict(recipe.transforms), training)
+        rows = Rows.of(table, positions, None if training else recipe.typed_labels)
+        self.variables = Variables(rows, dict(recipe.transforms), training)
         self.factors = Factors(self.variables, dict(recipe.factors))
         self.numeric: dict[str, list[Column]] = {}
 
@@ -141,6 +145,7 @@ class _Builder:
                 "groups": groups,
                 "variance_by": variance_by,
                 "factors": factors.known,
+                "typed_labels": self._typed_labels(),
                 "transforms": self.variables.learned,
             }
         )
@@ -168,7 +173,7 @@ class _Builder:
             groups=self._group_terms(),
             variance_by=self.factors.grouping(recipe.variance_by) if recipe.variance_by else None,
             x=fill(recipe.fixed, self.numeric, self.factors, self.variables),
-            warnings=self._warnings(dropped) if self.training else (),
+            warnings=(*notices_of(self.table), *(self._warnings(dropped) if self.training else ())),
         )
 
     def _learn_grouping(self, draft: GroupingRecipe) -> GroupingRecipe:
@@ -180,6 +185,13 @@ class _Builder:
                 + (self._lost_levels(*grouping.variables) or "Remove it, or add other groups.")
             )
         return grouping
+
+    def _typed_labels(self) -> tuple[str, ...]:
+        names = [name for name in self.recipe.used_columns if self.variables.rows.has_typed_labels(name)]
+        for variable, factor in self.factors.known.items():
+            if factor.from_text and repeat_a_number(factor.levels):
+                names += names_under(parse_stored(variable))
+        return tuple(dict.fromkeys(names))
 
     def _lost_levels(self, *spellings: str) -> str | None:
         """Why these variables have one level each, if their other levels went with the dropped rows."""

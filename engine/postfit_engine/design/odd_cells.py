@@ -35,7 +35,10 @@ def with_odd_cells_noted(table: pa.Table) -> pa.Table:
     for position, field in enumerate(fields):
         if pa.types.is_string(field.type) and _looks_numeric(column := table.column(position)):
             cause = describe_odd_cell(column, lambda row: f"in row {row + 1}")
-            fields[position], changed = field.with_metadata({_KEY: cause}), True
+            fields[position], changed = (
+                field.with_metadata((field.metadata or {}) | {_KEY: cause.encode()}),
+                True,
+            )
     return pa.Table.from_arrays(table.columns, schema=pa.schema(fields)) if changed else table
 
 

@@ -78,6 +78,7 @@ def outline(spec: ModelSpec, schema: pa.Schema, limits: Limits) -> Outline:
     predictor_columns = names_under(*on_the_right)
     _check_response_is_apart(response, response_columns, on_the_right, predictor_columns)
     needed = [*predictor_columns, *role_columns, *(response_columns if failures else [])]
+    variables.rows.check_usable((*response_columns, *needed))
     for name in (*response_columns, *needed):
         if kinds[name] == "empty":
             raise ModelError(f"Column {quoted(name)} has no values, so no row is complete. Leave it out.")
@@ -122,7 +123,7 @@ def outline(spec: ModelSpec, schema: pa.Schema, limits: Limits) -> Outline:
 
 
 def check_new_data(recipe: Recipe, schema: pa.Schema) -> None:
-    variables = Variables(Rows.none_of(schema), {}, training=False)
+    variables = Variables(Rows.none_of(schema, recipe.typed_labels), {}, training=False)
     kinds = variables.rows.kinds
     if absent := [name for name in recipe.needed_columns if name not in kinds]:
         unused = set(kinds).difference(recipe.used_columns)
@@ -130,6 +131,7 @@ def check_new_data(recipe: Recipe, schema: pa.Schema) -> None:
         why = " With cbind, the response's columns give each row's trials." if recipe.failures else ""
         names = listed([quoted(name) for name in absent])
         raise ModelError(f"The new data lacks columns that the model needs: {names}.{why} {hint}".strip())
+    variables.rows.check_usable(name for name in recipe.used_columns if name in kinds)
     parts = {part: None for effects in recipe.all_effects for term in effects.terms for part in term}
     for variable, coding in parts:
         read = variables.columns if coding == "numbers" else variables.labels

@@ -61,6 +61,7 @@ class Recipe(_Stored):
     response_columns: tuple[str, ...]
     needed_columns: tuple[str, ...]  # those that new data must have
     factors: dict[str, Factor] = {}  # by variable
+    typed_labels: tuple[str, ...] = ()  # columns whose levels, such as 1.1 and 1.10, numbers would merge
     transforms: dict[str, dict[str, tuple[float, ...]]] = {}  # means, knots and the like, by call
 
     @property

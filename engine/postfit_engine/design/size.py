@@ -13,7 +13,7 @@ from postfit_engine.design.build import complete_rows
 from postfit_engine.design.factors import Factors
 from postfit_engine.design.fill import term_width
 from postfit_engine.design.recipe import Effects, GroupingRecipe, Recipe
-from postfit_engine.design.rows import Rows
+from postfit_engine.design.rows import Rows, positions_with_values
 from postfit_engine.design.variables import Variables
 from postfit_engine.errors import ModelError
 from postfit_engine.formula.parser import parse_stored
@@ -87,7 +87,7 @@ def measure(recipe: Recipe, fewest_columns: int, table: UnreadTable) -> DesignSi
 def count_levels(table: UnreadTable, recipe: Recipe, column: str) -> int:
     """Of one column, in the rows that the recipe uses."""
     sample, _ = _sample(table, recipe, [column])
-    return len(sample.column(column).unique())
+    return len(Rows.of(sample, positions_with_values(sample, [column])).labels(column).levels)
 
 
 def _with_levels(smallest: DesignSize, draft: Recipe, table: UnreadTable) -> DesignSize:

@@ -8,9 +8,10 @@ from postfit_engine.arrays import Bools
 from postfit_engine.design.odd_cells import LIKE_A_NUMBER, describe_odd_cell, odd_cell_error
 from postfit_engine.design.rows import Rows
 from postfit_engine.design.variables import dates_need_a_reading
+from postfit_engine.errors import ModelError
 from postfit_engine.formula.labels import Labels
 from postfit_engine.formula.tree import Name
-from postfit_engine.formula.wording import quoted
+from postfit_engine.formula.wording import quoted, shown
 from postfit_engine.results.base import Notice
 
 _WHOLE_NUMBER = r"^-?\d+$"
@@ -19,12 +20,15 @@ _DATE = (
     r"^\s*(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})"
     r"|\d\d?[- ]" + _MONTH + r"[- ](\d\d|\d{4})|" + _MONTH + r" \d\d?, \d{4})([ T]\d\d?:\d\d.*)?\s*$"
 )
-# Up to this many whole numbers sent as text, if they repeat, are taken for the codes of categories.
+_CLOCK = r"^(-?\d+ days?,? \+?)?\d+:\d\d(:\d\d(\.\d+)?)?$|^-?\d+ days?$"
+# Up to this many times, or whole numbers sent as text that repeat, are taken for categories.
 _MOST_CODES = 20
 
 
 def check_is_categorical(column: Name, labels: Labels, rows: Rows) -> None:
     levels = pa.array(labels.levels, pa.string())
+    if rows.has_declared_levels(column.name) or rows.kinds[column.name] == "number":
+        return
     if not _matching(levels, r"\d").any():
         return
     counts = np.bincount(labels.codes, minlength=len(levels))
@@ -36,6 +40,12 @@ def check_is_categorical(column: Name, labels: Labels, rows: Rows) -> None:
 
     if prevails(_matching(levels, _DATE)):
         raise dates_need_a_reading(column)
+    if len(levels) > _MOST_CODES and prevails(_matching(levels, _CLOCK)):
+        name = shown(column)
+        raise ModelError(
+            f"Column {name} holds times or durations. Write days({name}) for a slope by the day, "
+            f"I(24 * days({name})) for one by the hour, or factor({name}) for an effect of each."
+        )
     are_codes = len(levels) <= min(_MOST_CODES, rows.count / 2) and _matching(levels, _WHOLE_NUMBER).all()
     if prevails(_matching(levels, LIKE_A_NUMBER)) and not are_codes:
         cells = pa.chunked_array([levels.take(labels.codes)])

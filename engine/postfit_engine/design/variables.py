@@ -25,6 +25,9 @@ _MISPLACED = {
     "cbind": "must be the whole response, as in cbind(successes, failures) ~ x",
     "c": "can only be an option of a function, or follow %in%",
 }
+_OTHER_SPELLINGS = (
+    "For dates not written like 2024-03-31, upload the file with their date_format, such as %d/%m/%Y."
+)
 # Squares and sums of squares of values in this range neither overflow nor vanish.
 LARGEST, SMALLEST = 1e100, 1e-100
 
@@ -45,6 +48,11 @@ class Variables(Evaluator):
             return self.rows.labels(name)
         return self.finite(self.rows.values(name), Name(name))
 
+    def as_labels(self, value: Value, node: Node) -> Labels:
+        if isinstance(node, Name) and self.rows.kinds[node.name] == "number":
+            return self.rows.labels(node.name)
+        return super().as_labels(value, node)
+
     def place(self, position: int) -> str:
         return self.rows.place(position)
 
@@ -55,6 +63,11 @@ class Variables(Evaluator):
         if isinstance(node, Name) and self.rows.kinds[node.name] == "date":
             return dates_need_a_reading(node)
         if isinstance(node, Name):
+            if self.rows.has_declared_levels(node.name):
+                return ModelError(
+                    f"Column {quoted(node.name)} was sent as categories, and numbers are needed. "
+                    "Send it as plain numbers."
+                )
             self.rows.check_no_odd_cell(node.name)
             return ModelError(
                 f"Column {quoted(node.name)} holds text, and numbers are needed. If it should be numeric, "
@@ -161,8 +174,7 @@ class Variables(Evaluator):
                     f"The levels are: {listed([quoted(level) for level in labels.levels])}."
                 )
             order.sort(key=lambda level: not is_reference[level])
-        codes = np.argsort(order).astype(np.int64)[labels.codes]
-        return Labels(tuple(labels.levels[level] for level in order), codes, labels.from_text)
+        return labels.in_order(order)
 
     def _days(self, subject: Node) -> Floats:
         labels = self.labels(subject)
@@ -171,8 +183,8 @@ class Variables(Evaluator):
             bad = int(np.argmax(np.isnan(days)))
             where = f" {self.place(labels.first_position(bad))}" if labels.codes.ndim else ""
             raise ModelError(
-                f"days({shown(subject)}) needs ISO dates such as 2024-03-31, "
-                f"and finds {quoted(labels.levels[bad])}{where}."
+                f"days({shown(subject)}) needs ISO dates such as 2024-03-31, or durations such as 6:30, "
+                f"and finds {quoted(labels.levels[bad])}{where}. {_OTHER_SPELLINGS}"
             )
         return np.asarray(days[labels.codes])
 
@@ -180,8 +192,8 @@ class Variables(Evaluator):
 def dates_need_a_reading(node: Node) -> ModelError:
     name = shown(node)
     return ModelError(
-        f"Column {name} holds dates. Write days({name}) for a trend in days since 1970 (the dates must be "
-        f"written like 2024-03-31), factor({name}) for an effect of each date, or leave the column out."
+        f"Column {name} holds dates. Write days({name}) for a trend in days since 1970, factor({name}) for "
+        f"an effect of each date, or leave the column out. {_OTHER_SPELLINGS}"
     )
 
 

@@ -59,6 +59,14 @@ _OPERATORS: dict[str, np.ufunc] = {
     "|": np.logical_or,
     "||": np.logical_or,
 }
+_OF_OTHER_PACKAGES = {
+    **dict.fromkeys(
+        ("Treatment", "contr.treatment"), 'To choose the reference level, write factor(x, ref = "level").'
+    ),
+    **dict.fromkeys(("cens", "Surv"), "Postfit does not fit censored responses."),
+    "Q": "Put backticks around an unusual name, as in `mean income`.",
+    "ln": "The natural logarithm is log.",
+}
 
 
 class Evaluator:
@@ -99,14 +107,15 @@ class Evaluator:
         return self._as_numbers(self.evaluate(node), node)
 
     def labels(self, node: Node) -> Labels:
-        return self._as_labels(self.evaluate(node), node)
+        return self.as_labels(self.evaluate(node), node)
 
     def call(self, call: Call) -> Value:
         if call.function == "I":
             return self.evaluate(bind(call)[0])
         if call.function not in _FUNCTIONS:
-            hint = suggestion(call.function, self.function_names(), "functions")
-            raise ModelError(f"There is no function {quoted(call.function)}. {hint}")
+            raise ModelError(
+                f"There is no function {quoted(call.function)}. {self._instead_of(call.function)}"
+            )
         subject, options = bind(call, ("base",) if call.function == "log" else ())
         with np.errstate(all="ignore"):
             result = _FUNCTIONS[call.function](self.numbers(subject))
@@ -114,6 +123,13 @@ class Evaluator:
                 base = np.log(self.numbers(options["base"]))
                 result = result / self.finite(base, call)
         return self.finite(result, call)
+
+    def _instead_of(self, function: str) -> str:
+        without_package = function.removeprefix("np.").removeprefix("numpy.")
+        if known := _OF_OTHER_PACKAGES.get(function):
+            return known
+        # Names are so short that a loose match would offer ns for cens.
+        return suggestion(without_package, self.function_names(), "functions", likeness=0.75)
 
     def finite(self, values: Numbers, node: Node) -> Numbers:
         """Checked at every step, because a later comparison would hide a NaN."""
@@ -128,31 +144,32 @@ class Evaluator:
 
     def _chain(self, chain: Chain) -> Value:
         left = self.evaluate(chain.first)
-        for operator, operand in chain.rest:
+        for step, (operator, operand) in enumerate(chain.rest):
+            so_far = chain if step else chain.first
             if operator == ":":
                 raise ModelError(
                     f"':' is not arithmetic, in {shown(chain)}. Multiply with *, "
                     "and put backticks around a name that holds a colon."
                 )
             if operator == "%in%":
-                left = self._is_among(left, chain.first, as_tuple(option_value(operand)))
+                left = self._is_among(left, so_far, as_tuple(option_value(operand)))
                 continue
             right = self.evaluate(operand)
             if operator in ("==", "!=") and (isinstance(left, Labels) or isinstance(right, Labels)):
-                ours, theirs = self._as_labels(left, chain.first), self._as_labels(right, operand)
+                ours, theirs = self.as_labels(left, so_far), self.as_labels(right, operand)
                 self.check_comparable(ours, theirs, chain)
                 same = ours.positions_in(theirs.levels, theirs.from_text)[ours.codes] == theirs.codes
                 left = np.asarray(same == (operator == "=="))
                 continue
             with np.errstate(all="ignore"):
                 result = _OPERATORS[operator](
-                    self._as_numbers(left, chain.first), self._as_numbers(right, operand)
+                    self._as_numbers(left, so_far), self._as_numbers(right, operand)
                 )
             left = self.finite(result, chain)
         return left
 
     def _is_among(self, value: Value, node: Node, choices: Iterable[Option]) -> Numbers:
-        labels = self._as_labels(value, node)
+        labels = self.as_labels(value, node)
         levels = [spell_value(choice) for choice in choices if not isinstance(choice, tuple)]
         return np.asarray((labels.positions_in(levels, from_text=True) >= 0)[labels.codes])
 
@@ -161,7 +178,7 @@ class Evaluator:
             raise self.not_numbers(value, node)
         return _one_column(value, node).astype(np.float64, copy=False)
 
-    def _as_labels(self, value: Value, node: Node) -> Labels:
+    def as_labels(self, value: Value, node: Node) -> Labels:
         return value if isinstance(value, Labels) else Labels.of_numbers(_one_column(value, node))
 
     def check_comparable(self, left: Labels, right: Labels, comparison: Node) -> None:

@@ -21,9 +21,9 @@ def quoted(text: str) -> str:
     return repr(clipped(text))
 
 
-def suggestion(unknown: str, known: Iterable[str], plural: str) -> str:
+def suggestion(unknown: str, known: Iterable[str], plural: str, likeness: float = 0.6) -> str:
     """A sentence with the nearest known name or, failing that, the first few."""
     by_folded = {clipped(name).casefold(): name for name in known}
-    if nearest := get_close_matches(clipped(unknown).casefold(), by_folded, n=1):
+    if nearest := get_close_matches(clipped(unknown).casefold(), by_folded, n=1, cutoff=likeness):
         return f"Did you mean {clipped(spell_name(by_folded[nearest[0]]))}?"
     return f"The {plural} are: {listed([clipped(spell_name(name)) for name in by_folded.values()], 20)}."
