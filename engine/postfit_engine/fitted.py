@@ -11,6 +11,9 @@ from postfit_engine.results.base import Notice, Result
 from postfit_engine.results.fit import Diagnostics, FitResult
 from postfit_engine.spec.model import ModelSpec
 
+# Raise this when a request would get other priors, or other criteria, than a stored fit of it has.
+RULES = 2
+
 
 class Block(Result):
     """A run of parameters that hold one value for each level of a grouping."""
@@ -28,6 +31,13 @@ class Response(Result):
     n_obs: int
     discrete: bool
     digest: str = Field(description="Of the values in row order, with their weights if counts.")
+    n_written_out: int | None = Field(None, description="Rows, where weights repeat them.")
+    tally_cells: int | None = Field(None, description="`simulated_cells`, where weights repeat rows.")
+
+    @property
+    def simulated_cells(self) -> int:
+        """Random draws in one replicate of the response."""
+        return self.tally_cells or self.n_obs
 
 
 class FittedModel(Result):
@@ -42,6 +52,12 @@ class FittedModel(Result):
     converged: bool
     has_evidence: bool = Field(description="Whether the priors give p(y) a meaning.")
     flat_intercept: bool = Field(description="If so, p(y) has a meaning only beside another such model's.")
+    rules: int = Field(1, description="The `RULES` that it was fitted under.")
+
+    @property
+    def can_be_refitted(self) -> bool:
+        """Whether its request still means the same model."""
+        return self.rules == RULES
 
     def doubts(self) -> list[Notice]:
         """What every analysis of this fit has to pass on."""
@@ -62,4 +78,5 @@ class Fit:
     diagnostics: Diagnostics
     summary: pa.Table  # a row for every parameter, with the fields of `Estimate`
     # A row for every row used: row (from 1), observed, fitted, lppd, p_waic, elpd_loo, pareto_k.
+    # The three scores are sums over the row's copies.
     pointwise: pa.Table

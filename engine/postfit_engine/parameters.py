@@ -10,8 +10,9 @@ from postfit_engine.errors import ModelError
 from postfit_engine.fitted import Block
 from postfit_engine.limits import Limits
 from postfit_engine.model.model import Model
+from postfit_engine.model.sd_priors import correlation_names, sd_names
 from postfit_engine.samplers.base import Sample
-from postfit_engine.samplers.latent.covariance import covariances
+from postfit_engine.samplers.latent.covariance import covariance_roots
 from postfit_engine.spec.model import SamplerSpec
 
 
@@ -19,6 +20,7 @@ from postfit_engine.spec.model import SamplerSpec
 class Names:
     all: tuple[str, ...]
     blocks: tuple[Block, ...]
+    scales: tuple[int, ...]  # the places of the shared parameters that are positive and unbounded
 
     @property
     def shared(self) -> tuple[str, ...]:
@@ -31,9 +33,12 @@ def effect_names(term: GroupTerm) -> list[str]:
 
 def name_parameters(model: Model) -> Names:
     design = model.data.design
+    # A group term's hyperparameters are named for its working columns, and reported for the user's.
+    of_groups = [name for term in design.groups for name in (*sd_names(term), *correlation_names(term))]
     names = [
         *design.columns,
-        *(hyper.name for hyper in model.hypers),
+        *(hyper.name for hyper in model.hypers[: len(model.hypers) - len(of_groups)]),
+        *of_groups,
         *["sigma_nu"] * bool(design.variance_by),
     ]
     by_level = [(name, term.grouping) for term in design.groups for name in effect_names(term)]
@@ -43,7 +48,8 @@ def name_parameters(model: Model) -> Names:
         names += [f"{name}[{level}]" for level in grouping.levels]
     if not names:
         raise ModelError("The model has no parameters to estimate. Add an intercept or a predictor.")
-    return Names(tuple(names), tuple(blocks))
+    scales = (len(design.columns) + k for k, hyper in enumerate(model.hypers) if hyper.variance_power)
+    return Names(tuple(names), tuple(blocks), tuple(scales))
 
 
 def check_size(parameters: int, spec: SamplerSpec, limits: Limits) -> None:
@@ -64,18 +70,29 @@ def reported_draws(model: Model, sample: Sample, chains: int) -> Floats:
     """Parameters × chains × draws, in the data's own units."""
     p = len(model.prior.mean)
     hyper = np.exp(sample.hyper) + np.array([parameter.floor for parameter in model.hypers]).reshape(-1, 1)
+    effects, position = [], p
     for group, first in zip(model.groups, model.group_starts, strict=True):
+        q, levels = len(group.sds), len(group.term.grouping.levels)
+        own, position = sample.latent[position : position + q * levels], position + q * levels
         if group.correlations:
-            q = len(group.sds)
-            below, sds = np.tril_indices(q, -1), hyper[first : first + q]
-            products = covariances(sample.hyper, first, q)[:, *below].T
-            hyper[first + q : first + q + len(products)] = products / (sds[below[0]] * sds[below[1]])
+            own = group.basis.to_raw(own.reshape(q, -1)).reshape(own.shape)
+            hyper[first : first + q + len(group.correlations)] = _sds_and_correlations(
+                group.basis.matrix() @ covariance_roots(sample.hyper, first, q)
+            )
+        effects.append(own)
     parts = [
-        model.scaling.to_raw(sample.latent[:p]),
+        model.data.basis.to_raw(sample.latent[:p]),
         hyper,
         sample.group_nu,
-        sample.latent[p:],
+        *effects,
         sample.group_sigmas,
     ]
     values = np.vstack([part for part in parts if part is not None])
     return values.reshape(len(values), chains, -1)
+
+
+def _sds_and_correlations(roots: Floats) -> Floats:
+    """From draws × q × q roots of a covariance."""
+    sds = np.linalg.norm(roots, axis=2)
+    directions, (rows, columns) = roots / sds[:, :, None], np.tril_indices(roots.shape[1], -1)
+    return np.vstack([sds.T, np.einsum("skj,skj->ks", directions[:, rows], directions[:, columns])])

@@ -8,11 +8,11 @@ import numpy as np
 from postfit_engine.arrays import Floats
 from postfit_engine.diagnostics.summary import Summary, summarise
 from postfit_engine.diagnostics.verdict import MIN_ESS, Verdict, judge
-from postfit_engine.errors import ModelError
+from postfit_engine.errors import ModelError, listed
 from postfit_engine.model.model import Model
 from postfit_engine.parameters import Names, name_parameters, reported_draws
 from postfit_engine.run import Run, Stopwatch
-from postfit_engine.samplers.base import Sample, Sampler
+from postfit_engine.samplers.base import OutOfScale, Sample, Sampler
 from postfit_engine.samplers.choice import choose, fallback
 from postfit_engine.spec.model import SamplerSpec
 
@@ -37,7 +37,12 @@ def sample_posterior(model: Model, spec: SamplerSpec, run: Run, stopwatch: Stopw
     names, size = name_parameters(model), spec.chains * spec.draws
     wanted = min(max(MIN_ESS, _WANTED_SHARE * size), size / 2)
     with stopwatch.on("sampling"):
-        sampler = choose(model, spec, np.random.Generator(np.random.SFC64(spec.seed)), run.between(0, 0.1))
+        try:
+            sampler = choose(
+                model, spec, np.random.Generator(np.random.SFC64(spec.seed)), run.between(0, 0.1)
+            )
+        except OutOfScale as error:
+            raise ModelError(f"{error} {_remedy_for_scale(model)}") from None
     thin, budget = spec.thin, 0.0
     for turn in range(_MOST_ROUNDS):
         # How many rounds there will be is unknown, so each takes a fixed share of the progress that is left.
@@ -49,10 +54,10 @@ def sample_posterior(model: Model, spec: SamplerSpec, run: Run, stopwatch: Stopw
             _check_in_range(model, sample)
         with stopwatch.on("diagnostics"):
             summary = summarise(draws, part.between(0.9, 1))
-            verdict = judge(names.all, summary, sample, spec)
+            verdict = judge(names.all, summary, sample, spec, sampler.flaw)
         sampled = Sampled(sampler, sample, names, draws, summary, verdict)
         mixes_well = verdict.min_ess >= size / 2 and sample.trouble is None
-        if verdict.converged and verdict.min_ess >= wanted:
+        if (verdict.converged and verdict.min_ess >= wanted) or sampler.flaw:
             break
         if (mixes_well or sampler.independent) and (size < MIN_ESS or turn + 1 >= _ROUNDS_FOR_LUCK):
             break
@@ -77,7 +82,16 @@ def _check_in_range(model: Model, sample: Sample) -> None:
         lower, upper = hyper.bounds
         if np.mean((t < lower + 0.5) | (t > upper - 0.5)) > 0.05:
             raise ModelError(
-                f"{hyper.name} runs to a value too extreme to compute with. Either the model reproduces the "
-                "response almost exactly, or a prior is on a very different scale from the data. Drop the "
-                "term that determines the response, centre a group slope's predictor, or change the prior."
+                f"{hyper.name} runs to a value too extreme to compute with. {_remedy_for_scale(model)}"
             )
+
+
+def _remedy_for_scale(model: Model) -> str:
+    rows = "most rows of the response" if model.data.family.heavy_tailed else "the response"
+    remedy = (
+        f"The model may reproduce {rows} almost exactly, as when a term is computed from it or its values "
+        "repeat, or the response may hold a wild value. Drop that term, or correct that value."
+    )
+    if given := model.given_priors:
+        remedy += f" Or {listed(given)} may be on a very different scale from the data: check its units."
+    return remedy

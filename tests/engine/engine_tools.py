@@ -2,11 +2,14 @@
 
 import numpy as np
 import pyarrow as pa
-from scipy import special
+from scipy import special, stats
 
-from postfit_engine.admission import check_fit
+from postfit_engine.admission import check_comparison, check_fit
+from postfit_engine.analyses.comparison import Candidate, compare
+from postfit_engine.design.build import learn_design
 from postfit_engine.fitting import fit
-from postfit_engine.run import Run
+from postfit_engine.model.model import build_model
+from postfit_engine.run import Run, quiet_numerics
 from postfit_engine.spec.model import ModelSpec
 
 STANDARD_ERRORS = 4.5
@@ -22,6 +25,34 @@ def admitted(data, formula, seed=1, **request):
 
 def fit_of(data, formula, run=RUN, **request):
     return fit(*admitted(data, formula, **request), run)
+
+
+def model_of(data, formula, **request):
+    spec, table = admitted(data, formula, **request)
+    with quiet_numerics():
+        return build_model(spec, learn_design(spec, table, RUN.limits)[1], RUN), spec
+
+
+def compared(data, *fits):
+    candidates = [
+        Candidate(
+            str(k),
+            None,
+            fit.posterior.model,
+            fit.result,
+            fit.pointwise["elpd_loo"].to_numpy(),
+            lambda: pa.table(data),
+        )
+        for k, fit in enumerate(fits)
+    ]
+    check_comparison({fit.fit_id: fit.model for fit in candidates}, RUN.limits)
+    return compare(candidates, RUN)
+
+
+def spreads(x):
+    """The smaller of each column's sd and interquartile range, times √(1 − R²) on the others."""
+    unshared = np.diag(np.linalg.inv(np.corrcoef(x.T))) ** -0.5
+    return np.minimum(x.std(axis=0, ddof=1), stats.iqr(x, axis=0)) * unshared
 
 
 def prior(kind, **fields):

@@ -1,15 +1,17 @@
 """Predictions, contrasts, checks, cross-validation and comparisons."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
 import pytest
 import statsmodels.api as sm
-from engine_tools import RUN, codes, draws_of, fit_of, predictors, prior, respond
+from engine_tools import RUN, codes, compared, draws_of, fit_of, predictors, prior, respond
 from scipy import special, stats
 
 from postfit_engine import admission
 from postfit_engine.analyses.checks import check
-from postfit_engine.analyses.comparison import Candidate, compare, stacking_weights
+from postfit_engine.analyses.comparison import stacking_weights
 from postfit_engine.analyses.contrasts import contrast
 from postfit_engine.analyses.cross_validation import cross_validate
 from postfit_engine.analyses.predictions import predict
@@ -26,22 +28,6 @@ def predicted(fitted, data, **fields):
 
 def validated(fitted, data, **fields):
     return cross_validate(fitted.posterior.model, pa.table(data), CrossValidationSpec(**fields), RUN)
-
-
-def compared(data, *fits):
-    candidates = [
-        Candidate(
-            str(k),
-            None,
-            fit.posterior.model,
-            fit.result,
-            fit.pointwise["elpd_loo"].to_numpy(),
-            lambda: pa.table(data),
-        )
-        for k, fit in enumerate(fits)
-    ]
-    admission.check_comparison({fit.fit_id: fit.model for fit in candidates}, RUN.limits)
-    return compare(candidates, RUN)
 
 
 @pytest.mark.parametrize("family", FAMILY_MODULES)
@@ -195,7 +181,9 @@ def test_holding_out_whole_groups_is_harder_than_holding_out_rows(rng):
 
 def test_stacking_finds_a_known_mixture_at_a_very_low_elpd(rng):
     y = np.where(rng.random(30_000) < 0.3, -2, 2) + rng.normal(size=30_000)
-    weights = stacking_weights(np.array([stats.norm.logpdf(y, centre) - 8 for centre in (-2, 2, 60)]))
+    weights = stacking_weights(
+        np.array([stats.norm.logpdf(y, centre) - 8 for centre in (-2, 2, 60)]), np.ones(len(y))
+    )
     np.testing.assert_allclose(weights, [0.3, 0.7, 0], atol=0.012)
     assert weights.sum() == pytest.approx(1, abs=1e-12)
 
@@ -230,9 +218,8 @@ def test_a_comparison_works_out_a_costly_evidence(rng, kind):
     else:
         scales = 0.03 * rng.standard_cauchy((size[0], 1)) * rng.standard_cauchy(size)
         b = rng.normal(size=size) / np.sqrt(scales**-2 + 2.5**-2)
-    likelihood = np.exp(
-        stats.norm.logpdf(data["y"], b * data["y"].std(ddof=1) / x.std(0, ddof=1) @ x.T, 1.5).sum(1)
-    )
+    unit = np.sqrt(data["y"].var(ddof=1) + 1.5**2 + data["y"].mean() ** 2) / np.sqrt(np.mean(x**2, axis=0))
+    likelihood = np.exp(stats.norm.logpdf(data["y"], b * unit @ x.T, 1.5).sum(1))
     error = np.hypot(row.log_evidence_error, stats.sem(likelihood) / likelihood.mean())
     assert abs(row.log_evidence - np.log(likelihood.mean())) < 4.5 * error < 0.5
 
@@ -254,3 +241,51 @@ def test_counts_and_amounts_are_not_compared(rng):
     data = {"y": rng.poisson(5, 30)}
     with pytest.raises(ModelError, match="discrete"):
         compared(data, fit_of(data, "y ~ 1"), fit_of(data, "y ~ 1", family="poisson"))
+
+
+def test_g_priors_have_bayes_factors_only_under_one_link(rng):
+    x = rng.normal(size=40)
+    data = {"x": x, "y": respond(rng, "gamma", 0.3 * x, a=20)}
+    fits = [
+        fit_of(data, "y ~ x", family=name, priors=prior("g"))
+        for name in ("gaussian", "gamma", "inverse_gaussian")
+    ]
+    found = compared(data, *fits)
+    assert {row.fit_id for row in found.models if row.log_bayes_factor is not None} == {"1", "2"}
+    assert "no_bayes_factor" in codes(found)
+
+
+def test_fitted_values_of_many_small_groups_are_their_posterior_means(rng):
+    g = np.arange(3600) % 900
+    data = {"g": g, "y": rng.poisson(rng.lognormal(-0.5, 1, 900)[g])}
+    fitted = fit_of(data, "y ~ 1 + (1 | g)", family="poisson", sampler={"draws": 400})
+    np.testing.assert_allclose(
+        fitted.pointwise["fitted"], predicted(fitted, data, type="mean").mean, rtol=1e-9
+    )
+
+
+def test_a_ratio_without_a_mean_has_only_a_median(rng):
+    x, data = predictors(rng, 40, 2)
+    fitted = fit_of(data | {"y": x[:, 0] + rng.normal(size=40)}, "y ~ x0 + x1")
+    found = contrast(fitted.posterior, ContrastSpec(expressions={"wild": "x0 / x1", "tame": "x1 / x0"}), RUN)
+    assert [row.mean is None for row in found.contrasts] == [True, False]
+    assert codes(found) == ["no_stable_mean"]
+
+
+def _as_stored_earlier(fitted):
+    model = fitted.posterior.model.model_copy(update={"rules": 1})
+    criteria = fitted.result.criteria.model_copy(update={"log_evidence": None})
+    result = fitted.result.model_copy(update={"criteria": criteria})
+    return replace(fitted, posterior=replace(fitted.posterior, model=model), result=result)
+
+
+def test_a_fit_under_earlier_priors_is_never_refitted_in_silence(rng):
+    data = {"y": rng.poisson(3, 30), "x": rng.normal(size=30), "n": np.full(30, 2)}
+    earlier, today = _as_stored_earlier(fit_of(data, "y ~ x")), fit_of(data, "y ~ 1")
+    assert codes(validated(earlier, data, folds=2)) == ["earlier_priors"]
+    found = compared(data, earlier, today)
+    assert "earlier_priors" in codes(found)
+    assert [row.log_evidence for row in found.models if row.fit_id == "0"] == [None]
+    tables = [fit_of(data, formula, family="poisson", weights="n") for formula in ("y ~ x", "y ~ 1")]
+    with pytest.raises(ModelError, match="Send the same request again"):
+        compared(data, _as_stored_earlier(tables[0]), tables[1])

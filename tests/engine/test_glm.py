@@ -28,10 +28,11 @@ def test_the_classical_fit_is_statsmodels(rng, family, link, theirs):
     y = respond(rng, family, 0.8 + 0.15 * x[:, 0] + offset, link, a=6)
     data |= {"y": y, "o": offset, "w": weights}
     found = fit_of(data, "y ~ x0 + x1 + offset(o)", family=family, link=link, weights="w").result.classical
-    expected = sm.GLM(y, sm.add_constant(x), theirs(), offset=offset, var_weights=weights).fit(tol=1e-12)
+    kind = "freq_weights" if family in ("binomial", "poisson") else "var_weights"
+    expected = sm.GLM(y, sm.add_constant(x), theirs(), offset=offset, **{kind: weights}).fit(tol=1e-12)
     np.testing.assert_allclose([row.estimate for row in found.coefficients], expected.params, atol=1e-6)
     np.testing.assert_allclose([row.se for row in found.coefficients], expected.bse, rtol=1e-5)
-    assert found.dispersion == pytest.approx(expected.pearson_chi2 / 197, rel=1e-5)
+    assert found.dispersion == pytest.approx(expected.pearson_chi2 / expected.df_resid, rel=1e-5)
 
 
 def test_the_negative_binomials_classical_fit_is_statsmodels(rng):
@@ -60,7 +61,11 @@ def _assert_matches_grid(fitted, names, grid, log_lik, log_prior, cell):
 @pytest.mark.parametrize("method", ["auto", "laplace", "gamerman", "nuts"])
 def test_every_method_matches_quadrature_on_a_skewed_posterior(method):
     x, y = np.linspace(-1.5, 1.5, 14), np.array([0, 0, 0, 1, 0, 0, 0, 1, 0, 1, 1, 0, 1, 1])
-    request = {"family": "binomial", "priors": prior("normal", sd=2), "sampler": {"method": method}}
+    request = {
+        "family": "binomial",
+        "priors": prior("normal", sd=2, textbook=True),
+        "sampler": {"method": method},
+    }
     fitted = fit_of({"x": x, "y": y}, "y ~ x", **request)
     grid = np.mgrid[-9:9:0.1, -9:9:0.1].reshape(2, -1)
     log_lik = stats.bernoulli.logpmf(y[:, None], special.expit(grid[0] + x[:, None] * grid[1]))
@@ -94,7 +99,7 @@ def test_separated_data_match_quadrature():
 def test_leave_one_out_repairs_a_row_with_a_level_to_itself(rng):
     y = np.append(rng.poisson(4, 20), 30)
     data = {"y": y, "alone": 1 * (np.arange(21) == 20)}
-    fitted = fit_of(data, "y ~ alone", family="poisson", priors=prior("normal", sd=2))
+    fitted = fit_of(data, "y ~ alone", family="poisson", priors=prior("normal", sd=2, textbook=True))
     intercept, effect = np.mgrid[0:3:0.02, -10:10:0.02].reshape(2, -1)
     log_lik = stats.poisson.logpmf(y[:, None], np.exp(intercept + data["alone"][:, None] * effect))
     without = log_lik[:-1].sum(axis=0) - (intercept**2 + effect**2) / 8

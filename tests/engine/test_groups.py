@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from engine_tools import assert_moments, draws_of, fit_of, predictors, prior, respond
+from engine_tools import assert_moments, fit_of, predictors, prior, respond
 from scipy import special, stats
 
 FIXED = prior("normal", sd=2) | {"group_sd": {"type": "half_normal", "scale": 1}}
@@ -49,17 +49,20 @@ def test_group_means_match_quadrature_without_thinning(rng, groups, size, group_
     assert (fitted.result.converged, fitted.diagnostics.thin, criteria.loo_unreliable) == (True, 1, 0)
 
 
-def test_one_row_a_group_matches_brute_force_refits(rng):
-    data = {"y": 3 * rng.normal(size=8), "se": rng.uniform(0.5, 1, 8), "g": np.arange(8)}
-    request = {"known_sd": "se", "priors": FIXED}
-    fitted = fit_of(data, "y ~ 1 + (1 | g)", **request)
-    for i in range(8):
-        refit = fit_of(
-            {name: np.delete(values, i) for name, values in data.items()}, "y ~ 1 + (1 | g)", **request
-        )
-        sd = np.hypot(draws_of(refit, "sd(Intercept|g)"), data["se"][i])
-        exact = np.log(stats.norm.pdf(data["y"][i], draws_of(refit, "Intercept"), sd).mean())
-        assert fitted.pointwise["elpd_loo"][i].as_py() == pytest.approx(exact, abs=0.15)
+def test_leave_one_out_with_one_row_a_group_matches_quadrature(rng):
+    y, se = 3 * rng.normal(size=8), rng.uniform(0.5, 1, 8)
+    data, taus = {"y": y, "se": se, "g": np.arange(8)}, np.arange(0.01, 8, 0.02)
+
+    def log_evidence(rows):
+        covariances = (4 + np.diag(se[rows] ** 2 + tau**2) for tau in taus)
+        log_lik = [stats.multivariate_normal.logpdf(y[rows], cov=covariance) for covariance in covariances]
+        return special.logsumexp(log_lik + stats.halfnorm.logpdf(taus))
+
+    exact = log_evidence(data["g"]) - np.array([log_evidence(np.delete(data["g"], i)) for i in range(8)])
+    fits = (fit_of(data, "y ~ 1 + (1 | g)", known_sd="se", priors=FIXED, seed=seed) for seed in range(12))
+    found = np.array([fitted.pointwise["elpd_loo"] for fitted in fits])
+    np.testing.assert_array_less(np.abs(found.mean(axis=0) - exact), 4.5 * stats.sem(found))
+    assert stats.sem(found).max() < 0.05
 
 
 @pytest.mark.parametrize("size", [1, 3])

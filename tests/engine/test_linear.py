@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from engine_tools import assert_moments, codes, draws_of, fit_of, predictors, prior, row_of
+from engine_tools import assert_moments, codes, draws_of, fit_of, predictors, prior, row_of, spreads
 from scipy import special, stats
 
 JEFFREYS = {"residual": {"type": "jeffreys"}}
@@ -57,7 +57,7 @@ def test_weak_prior_matches_quadrature(rng, correlation):
     y = data["y"] = 50 + 4 * x[:, 0] + 3 * rng.normal(size=14)
     errors = correlation ** np.abs(np.subtract.outer(range(14), range(14)))
     fitted = fit_of(data, "y ~ .", error_correlation=errors.tolist() if correlation else None)
-    standard, sd, t = stats.zscore(x, ddof=1), y.std(ddof=1), np.linspace(-3, 5, 400)
+    standard, sd, t = (x - x.mean(axis=0)) / spreads(x), y.std(ddof=1), np.linspace(-3, 5, 400)
 
     def covariance_at(t):
         from_prior = (2.5 * sd) ** 2 * (1 + standard @ standard.T)
@@ -77,14 +77,14 @@ def test_ridge_matches_quadrature_with_weights_and_with_more_columns_than_rows(r
     y, w = 2 * x[:, 0] + rng.normal(size=15), rng.uniform(0.5, 2, 15)
     fitted = fit_of(data | {"y": y, "w": w}, "y ~ .", weights="w", priors=prior("ridge"))
     standard, sd, step = stats.zscore(x, ddof=1), y.std(ddof=1), 0.15
+    unit = np.sqrt(w @ (y - np.average(y, weights=w)) ** 2 / 14)
     grid = np.mgrid[-11:3:step, -3:5:step].reshape(2, -1).T
 
     def covariance_at(point):
         sigma, penalty = np.exp(point)
         from_prior = sd**2 * (2.5**2 + standard @ standard.T / penalty**2)
-        return from_prior + np.diag(sigma**2 / w), np.log(
-            sigma / sd * 0.02 * penalty**2
-        ) - sigma / sd - penalty**2 / 100
+        log_prior = np.log(sigma / unit * 0.02 * penalty**2) - sigma / unit - penalty**2 / 100
+        return from_prior + np.diag(sigma**2 / w), log_prior
 
     weights, evidence, elpd = _dense_posterior(y, y.mean(), covariance_at, grid)
     _assert_matches(fitted, "sigma", np.exp(grid[:, 0]), weights)
@@ -127,7 +127,7 @@ def test_a_normal_prior_by_name_leaves_the_rest_weak(rng):
     rest = sm.OLS(data["y"] - 3 * x[:, 1], sm.add_constant(x[:, 0])).fit()
     assert row_of(fitted, "Intercept")["mean"] == pytest.approx(rest.params[0], abs=0.1 * rest.bse[0])
     assert fitted.result.priors["coefficients"]["sd"]["x0"] == pytest.approx(
-        2.5 * data["y"].std() / x[:, 0].std()
+        2.5 * data["y"].std(ddof=1) / spreads(x)[0]
     )
 
 

@@ -141,4 +141,5 @@ def test_a_family_has_scipys_density_and_matching_slope_information_and_draws(rn
     assert difference == pytest.approx(slopes @ direction, rel=1e-5)
     assert abs(rows.y.mean() - truth.mean()) < 4.5 * truth.std() / n**0.5
     squares = slopes**2 / (weight if family.discrete else 1)
-    assert abs(squares.mean() - family.information(eta, rows, a, b)[0]) < 4.5 * squares.std() / n**0.5
+    excess = squares - family.information(eta, rows, a, b)
+    assert abs(excess.mean()) < 4.5 * excess.std() / n**0.5

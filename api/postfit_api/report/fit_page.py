@@ -11,20 +11,25 @@ from postfit_api.report.numbers import percent
 from postfit_api.report.pages import render
 from postfit_api.report.priors import prior_rows
 from postfit_engine.analyses.checks import replicate
+from postfit_engine.analyses.predictive import fitted_copies
 from postfit_engine.arrays import Floats
 from postfit_engine.design.build import apply_recipe, complete_rows
 from postfit_engine.design.matrices import Design
+from postfit_engine.design.names import INTERCEPT
 from postfit_engine.errors import listed
 from postfit_engine.fitted import Fit
 from postfit_engine.limits import Limits
+from postfit_engine.model.copies import sample_of_rows
 from postfit_engine.results.base import Estimate
 from postfit_engine.results.fit import FitResult
+from postfit_engine.run import Run
 
 # A page stays readable, and quick, by drawing the parameters that matter most. Its table has them all.
 MOST_IN_FOREST = 30
 MOST_TRACED = 8
 MOST_GROUPINGS = 3
 MOST_BLOCKS = 5
+MOST_WRITTEN_OUT = 200_000  # rows of a frequency table
 REPLICATES, REPLICATED_ROWS = 60, 20_000
 
 
@@ -43,7 +48,7 @@ def fit_page(fit: Fit, table: pa.Table, limits: Limits, name: str | None = None,
         result=result,
         diagnostics=diagnostics,
         findings=list(_findings(result, slopes)),
-        priors=list(prior_rows(result.priors, set(recipe.columns))),
+        priors=list(prior_rows(result.priors, {*recipe.columns, INTERCEPT})),
         classical={row.name: row for row in result.classical.coefficients} if result.classical else {},
         clear={estimate.name for estimate in slopes if _is_clear(estimate)},
         forest=_forest(fit, slopes or result.parameters) if result.parameters else None,
@@ -109,6 +114,9 @@ def _data_plots(fit: Fit, table: pa.Table, observed: Floats, fitted: Floats) -> 
     response = fit.posterior.model.response
     binary = response.discrete and observed.max() <= 1 and fitted.max() <= 1
     sample, replicated = replicate(fit.posterior, table, REPLICATES, REPLICATED_ROWS)
+    if response.n_written_out:
+        written_out = sample_of_rows(fitted_copies(fit.posterior.model, table, Run())[0], MOST_WRITTEN_OUT)
+        observed, fitted = observed[written_out], fitted[written_out]
     return [
         data_plots.predictive_check(response.name, sample, replicated, response.discrete),
         data_plots.observed_against_fitted(response.name, observed, fitted, binary),

@@ -2,17 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from postfit_engine.analyses.predictive import Predicted, Predictive
+from postfit_engine.analyses import tallies
+from postfit_engine.analyses.data_sets import DataSets, Listed, Tallied
+from postfit_engine.analyses.predictive import Predicted, Predictive, fitted_copies
 from postfit_engine.arrays import Floats, Ints
 from postfit_engine.design.build import apply_recipe, complete_rows
 from postfit_engine.design.matrices import Design
 from postfit_engine.diagnostics.summary import quantiles
+from postfit_engine.families.base import family_named
 from postfit_engine.fitted import Posterior
+from postfit_engine.model.copies import copies_of, sample_of_rows
 from postfit_engine.model.correlation import cholesky_of, error_covariance
 from postfit_engine.results.analyses import CheckedStatistic, Checks
 from postfit_engine.run import Run, quiet_numerics, spans
@@ -24,59 +27,46 @@ _BATCH_CELLS = 1 << 22
 _PROBABILITIES = (0.025, 0.05, 0.25, 0.5, 0.75, 0.95, 0.975)
 
 
-class _DataSets:
-    """One data set a row."""
-
-    def __init__(self, values: Floats) -> None:
-        self.values = values
-
-    @cached_property
-    def quartiles(self) -> Floats:
-        return quantiles(self.values, [0.25, 0.5, 0.75])
-
-    @cached_property
-    def moments(self) -> Floats:
-        """The second, third and fourth, about the mean."""
-        centred = self.values - self.values.mean(axis=1, keepdims=True)
-        squares = centred * centred
-        pairs = (centred, centred), (squares, centred), (squares, squares)
-        return np.array([np.einsum("sn,sn->s", *pair) / centred.shape[1] for pair in pairs])
-
-    @property
-    def sd(self) -> Floats:
-        n = self.values.shape[1]
-        sd: Floats = np.sqrt(self.moments[0] * n / (n - 1))
-        return sd
-
-
-_STATISTICS: dict[Statistic, Callable[[_DataSets], Floats]] = {
-    "mean": lambda sets: sets.values.mean(axis=1),
+_STATISTICS: dict[Statistic, Callable[[DataSets], Floats]] = {
+    "mean": lambda sets: sets.mean,
     "median": lambda sets: sets.quartiles[1],
     "sd": lambda sets: sets.sd,
     "iqr": lambda sets: sets.quartiles[2] - sets.quartiles[0],
     "iqr_over_sd": lambda sets: (sets.quartiles[2] - sets.quartiles[0]) / sets.sd,
     "skewness": lambda sets: sets.moments[1] / sets.moments[0] ** 1.5,
     "kurtosis": lambda sets: sets.moments[2] / sets.moments[0] ** 2,
-    "min": lambda sets: sets.values.min(axis=1),
-    "max": lambda sets: sets.values.max(axis=1),
-    "zero_share": lambda sets: np.mean(sets.values == 0, axis=1),
+    "min": lambda sets: sets.extremes[0],
+    "max": lambda sets: sets.extremes[1],
+    "zero_share": lambda sets: sets.zero_share,
 }
 
 
 @quiet_numerics()
 def check(posterior: Posterior, table: pa.Table, spec: CheckSpec, run: Run) -> Checks:
-    design, y = _training_design(posterior, table, complete_rows(posterior.model.recipe, table), run)
-    chosen = evenly_spaced(posterior.draws[0].size, max(_FEWEST_REPLICATES, _CELLS // len(y)))
+    rows = complete_rows(posterior.model.recipe, table)
+    design, y = _training_design(posterior, table, rows, run)
+    copies = copies_of(family_named(posterior.model.spec.family), design)
+    cells = tallies.simulated_cells(y, copies)
+    chosen = evenly_spaced(posterior.draws[0].size, max(_FEWEST_REPLICATES, _CELLS // cells))
+    tallied = cells < copies.sum()
+    if not tallied and cells > len(y):
+        design, y = _training_design(posterior, table, rows[sample_of_rows(copies, cells)], run)
 
-    def statistics_of(values: Floats) -> Floats:
-        sets = _DataSets(values)
+    def statistics_of(sets: DataSets) -> Floats:
         return np.array([_STATISTICS[name](sets) for name in spec.statistics])
 
-    batches = spans(len(chosen), _BATCH_CELLS // len(y))
-    replicated = np.hstack(
-        run.map(lambda batch: statistics_of(_simulate(posterior, design, chosen[batch])), batches)
+    def replicate_batch(batch: slice) -> Floats:
+        if tallied:
+            return statistics_of(Tallied(tallies.simulate(Predictive(posterior, design, chosen[batch]))))
+        return statistics_of(Listed(_simulate(posterior, design, chosen[batch])))
+
+    replicated = np.hstack(run.map(replicate_batch, spans(len(chosen), _BATCH_CELLS // cells)))
+    actual = (
+        Tallied(np.bincount(y.astype(np.int64), copies)[None].astype(np.float64))
+        if tallied
+        else Listed(y[None])
     )
-    compared = zip(spec.statistics, statistics_of(y[None])[:, 0], replicated, strict=True)
+    compared = zip(spec.statistics, statistics_of(actual)[:, 0], replicated, strict=True)
     statistics = {str(name): _compare(observed, values) for name, observed, values in compared}
     return Checks(replicates=len(chosen), statistics=statistics, warnings=posterior.model.doubts())
 
@@ -85,14 +75,14 @@ def check(posterior: Posterior, table: pa.Table, spec: CheckSpec, run: Run) -> C
 def replicate(posterior: Posterior, table: pa.Table, count: int, most_rows: int) -> tuple[Floats, Floats]:
     """The observed response on up to `most_rows` rows, and `count` simulated ones, for a picture."""
     rows = complete_rows(posterior.model.recipe, table)
-    design, y = _training_design(posterior, table, rows[evenly_spaced(len(rows), most_rows)], Run())
+    copies = fitted_copies(posterior.model, table, Run())[0]
+    design, y = _training_design(posterior, table, rows[sample_of_rows(copies, most_rows)], Run())
     return y, _simulate(posterior, design, evenly_spaced(posterior.draws[0].size, count))
 
 
 def _training_design(posterior: Posterior, table: pa.Table, rows: Ints, run: Run) -> tuple[Design, Floats]:
-    design = apply_recipe(
-        posterior.model.recipe, table if len(rows) == table.num_rows else table.take(rows), run.limits
-    )
+    model, whole = posterior.model, np.array_equal(rows, np.arange(table.num_rows))
+    design = apply_recipe(model.recipe, table if whole else table.take(rows), run.limits)
     assert design.y is not None
     return replace(design, rows=rows), design.y
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from postfit_engine.diagnostics.summary import estimates, summarise
+from postfit_engine.diagnostics.summary import estimates, summarise, without_unstable_means
 from postfit_engine.errors import ModelError
 from postfit_engine.fitted import Posterior
 from postfit_engine.formula.expressions import evaluate_text
@@ -21,9 +21,10 @@ def contrast(posterior: Posterior, spec: ContrastSpec, run: Run) -> Contrasts:
             values[position] = evaluate_text(expression, parameters, run.limits)
         except ModelError as error:
             raise ModelError(f"In the expression '{label}': {error}") from None
-    summary = summarise(values, run.between(0.5, 1), spec.level)
+    labels, summary = list(spec.expressions), summarise(values, run.between(0.5, 1), spec.level)
+    summary, unstable = without_unstable_means(summary, labels, values, range(len(labels)))
     return Contrasts(
         level=spec.level,
-        contrasts=estimates(list(spec.expressions), summary),
-        warnings=posterior.model.doubts(),
+        contrasts=estimates(labels, summary),
+        warnings=[*posterior.model.doubts(), *unstable],
     )

@@ -8,14 +8,16 @@ import pyarrow as pa
 from scipy import linalg
 
 from postfit_engine.analyses.folds import assign_folds
-from postfit_engine.analyses.predictive import Predicted, Predictive
+from postfit_engine.analyses.predictive import Predicted, Predictive, fitted_copies
 from postfit_engine.arrays import Floats, Ints
-from postfit_engine.criteria.assess import standard_error_of_sum
 from postfit_engine.criteria.pointwise import log_mean_likelihood
-from postfit_engine.design.build import apply_recipe, complete_rows, grouping_of
+from postfit_engine.design.build import apply_recipe, complete_rows, grouping_of, relearn_design
+from postfit_engine.design.matrices import Design
+from postfit_engine.design.recipe import Recipe
 from postfit_engine.errors import ModelError, listed
 from postfit_engine.fitted import FittedModel, Posterior
 from postfit_engine.fitting import draw_posterior
+from postfit_engine.model.copies import average, standard_error_of_sum
 from postfit_engine.model.correlation import error_covariance
 from postfit_engine.results.analyses import CrossValidation, Fold
 from postfit_engine.results.base import Notice
@@ -30,59 +32,71 @@ def cross_validate(
     positions = complete_rows(model.recipe, table)
     seed = (model.spec.sampler.seed or 0) if spec.seed is None else spec.seed
     used = table.take(positions)
-    labels, fold_of = assign_folds(model.recipe, used, positions, spec, seed)
-    errors, elpd, folds = np.empty(len(positions)), np.empty(len(positions)), []
-    for number, label in enumerate(labels):
-        held, part = fold_of == number, run.between(number / len(labels), (number + 1) / len(labels))
+    copies, weights = fitted_copies(model, table, run)
+    split, folds, parts = assign_folds(model.recipe, used, positions, copies, spec, seed), [], []
+    for number, label in enumerate(split.labels):
+        held = split.held_out(number, len(positions))
+        train, test = np.flatnonzero(held < copies), np.flatnonzero(held)
+        kept = None if weights is None else (weights * (copies - held) / copies)[train]
+        part = run.between(number / len(split.labels), (number + 1) / len(split.labels))
         try:
-            errors[held], elpd[held], converged = _score_fold(
-                model, table, positions[~held], positions[held], part
-            )
+            errors, elpd, converged = _score_fold(model, table, positions[train], kept, positions[test], part)
         except ModelError as error:
             raise ModelError(f"With fold {label} held out: {error}") from None
-        scores = _scores(errors[held], elpd[held])
-        folds.append(
-            Fold(
-                fold=label, n_train=int((~held).sum()), n_test=int(held.sum()), converged=converged, **scores
-            )
-        )
-    # Rows of a held-out group share one unknown effect, so the groups are the independent units.
-    units = (
-        elpd
-        if spec.group_by is None
-        else np.bincount(grouping_of(used, spec.group_by).index, elpd).astype(float)
-    )
+        parts.append((test, errors, elpd, held[test]))
+        sizes = {"n_train": int((copies - held).sum()), "n_test": int(held.sum())}
+        folds.append(Fold(fold=label, converged=converged, **sizes, **_scores(errors, elpd, held[test])))
+    rows, errors, elpd, held = map(np.concatenate, zip(*parts, strict=True))
+    if spec.group_by is None:
+        elpd_se = standard_error_of_sum(elpd, held)
+    else:  # Rows of a held-out group share one unknown effect, so the groups are the independent units.
+        totals = np.bincount(grouping_of(used, spec.group_by).index[rows], held * elpd).astype(float)
+        elpd_se = standard_error_of_sum(totals, np.ones(len(totals)))
     warnings = []
+    if not model.can_be_refitted:
+        detail = (
+            "The default priors have changed since this fit was made. Every fold has today's, so the scores "
+            "are not quite those of this fit. Send its request again for one that matches them."
+        )
+        warnings.append(Notice(code="earlier_priors", detail=detail))
     if failed := [fold.fold for fold in folds if not fold.converged]:
         detail = f"The fit of fold(s) {listed(failed)} did not converge, so the scores may be off."
         warnings.append(Notice(code="not_converged", detail=detail))
     return CrossValidation(
-        **_scores(errors, elpd),
-        elpd_se=standard_error_of_sum(units),
+        **_scores(errors, elpd, held),
+        elpd_se=elpd_se,
         seed=seed,
         folds=folds,
         warnings=warnings,
     )
 
 
-def _scores(errors: Floats, elpd: Floats) -> dict[str, float]:
+def _scores(errors: Floats, elpd: Floats, copies: Floats) -> dict[str, float]:
     return {
-        "mse": float(np.mean(errors**2)),
-        "mae": float(np.mean(np.abs(errors))),
-        "elpd": float(elpd.sum()),
+        "mse": average(errors**2, copies),
+        "mae": average(np.abs(errors), copies),
+        "elpd": float(copies @ elpd),
     }
 
 
 def _score_fold(
-    model: FittedModel, table: pa.Table, train: Ints, test: Ints, run: Run
+    model: FittedModel, table: pa.Table, train: Ints, weights: Floats | None, test: Ints, run: Run
 ) -> tuple[Floats, Floats, bool]:
-    """Each held-out row's error and log predictive density, and whether the fit converged."""
+    """Each held-out row's error and log predictive density, and whether the fit converged.
+
+    In a frequency table, `weights` are what the training rows keep of theirs.
+    """
     spec, correlation = model.spec, model.spec.error_correlation
     if correlation is not None:
         spec = spec.model_copy(
             update={"error_correlation": np.array(correlation)[np.ix_(train, train)].tolist()}
         )
-    posterior, sampled = draw_posterior(spec, table.take(train), run.between(0, 0.8), Stopwatch())
+
+    def learn() -> tuple[Recipe, Design]:
+        recipe, design = relearn_design(model.recipe, table.take(train), run.limits)
+        return recipe, design if weights is None else replace(design, weights=weights)
+
+    posterior, sampled = draw_posterior(spec, learn, run.between(0, 0.8), Stopwatch())
     if correlation is None:
         predictive = Predictive(posterior, apply_recipe(posterior.model.recipe, table.take(test), run.limits))
         shift = None

@@ -1,12 +1,13 @@
 """Which rows each fold of a cross-validation holds out."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from postfit_engine.admission import DEFAULT_FOLDS
-from postfit_engine.arrays import Ints
+from postfit_engine.arrays import Floats, Ints
 from postfit_engine.design.build import factor_codes, grouping_of
 from postfit_engine.design.recipe import Recipe
 from postfit_engine.errors import ModelError
@@ -16,11 +17,26 @@ _MOST_FOLDS = 1000
 _SHUFFLES = 50
 
 
+@dataclass(frozen=True)
+class Split:
+    """Pieces of the table. A row is one piece, unless its copies go to several folds."""
+
+    labels: tuple[str, ...]
+    row: Ints
+    fold: Ints
+    copies: Floats
+
+    def held_out(self, fold: int, n_rows: int) -> Floats:
+        """Copies of each row."""
+        held = self.fold == fold
+        return np.bincount(self.row[held], self.copies[held], n_rows).astype(np.float64)
+
+
 def assign_folds(
-    recipe: Recipe, table: pa.Table, positions: Ints, spec: CrossValidationSpec, seed: int
-) -> tuple[tuple[str, ...], Ints]:
-    """The folds' labels, and each row's fold. `table` holds the fitted rows, from these `positions`."""
-    factors = factor_codes(recipe, table)
+    recipe: Recipe, table: pa.Table, positions: Ints, copies: Floats, spec: CrossValidationSpec, seed: int
+) -> Split:
+    """`table` holds the fitted rows, from these `positions`."""
+    rows, factors = np.arange(table.num_rows), factor_codes(recipe, table)
     if spec.fold_column is not None:
         given = grouping_of(table, spec.fold_column)
         if not 2 <= len(given.levels) <= _MOST_FOLDS:
@@ -28,22 +44,37 @@ def assign_folds(
                 f"fold_column '{spec.fold_column}' has {len(given.levels)} value(s), "
                 f"but must have 2 to {_MOST_FOLDS}."
             )
-        _refuse(_stranded(factors, given.index), table, positions, f"one fold of '{spec.fold_column}'")
-        return given.levels, given.index
-    units = np.arange(table.num_rows) if spec.group_by is None else grouping_of(table, spec.group_by).index
+        _refuse(_stranded(factors, rows, given.index), table, positions, f"one fold of '{spec.fold_column}'")
+        return Split(given.levels, rows, given.index, copies)
     kind = "row" if spec.group_by is None else f"group of '{spec.group_by}'"
-    available = int(units.max()) + 1
+    if spec.group_by is None:
+        available = int(copies.sum())
+    else:
+        units = grouping_of(table, spec.group_by).index
+        available = int(units.max()) + 1
     count = spec.folds or min(DEFAULT_FOLDS, available)
     if not 2 <= count <= available:
         raise ModelError(f"{max(count, 2)} folds need one {kind} each, and there are only {available}.")
-    _refuse(_stranded(factors, units), table, positions, f"one {kind}")
-    rng = np.random.default_rng(seed)
+    rng, labels = np.random.default_rng(seed), tuple(str(number + 1) for number in range(count))
+    # Enough copies are dealt out to reach every fold and spread every level. The rest fall at random.
+    dealt = copies if spec.group_by else np.minimum(copies, count)
+    if spec.group_by is None:
+        rows = np.repeat(rows, dealt.astype(np.int64))
+        units = np.arange(len(rows))
+    _refuse(_stranded(factors, rows, units), table, positions, f"one {kind}")
     for _ in range(_SHUFFLES):
-        fold = _deal(factors, units, count, rng)[units]
-        if (stranded := _stranded(factors, fold)) is None:
+        fold = _deal({name: codes[rows] for name, codes in factors.items()}, units, count, rng)[units]
+        if (stranded := _stranded(factors, rows, fold)) is None:
             break
     _refuse(stranded, table, positions, f"one fold, in every split into {count} that was tried")
-    return tuple(str(number + 1) for number in range(count)), fold
+    large = np.flatnonzero(copies > dealt)
+    rest = rng.multinomial((copies - dealt)[large].astype(np.int64), np.full(count, 1 / count))
+    return Split(
+        labels,
+        row=np.concatenate([rows, np.repeat(large, count)]),
+        fold=np.concatenate([fold, np.tile(np.arange(count), len(large))]),
+        copies=np.concatenate([copies if spec.group_by else np.ones(len(rows)), rest.ravel()]),
+    )
 
 
 def _deal(factors: Mapping[str, Ints], units: Ints, count: int, rng: np.random.Generator) -> Ints:
@@ -59,14 +90,15 @@ def _deal(factors: Mapping[str, Ints], units: Ints, count: int, rng: np.random.G
     return fold
 
 
-def _stranded(factors: Mapping[str, Ints], fold: Ints) -> tuple[str, int] | None:
+def _stranded(factors: Mapping[str, Ints], rows: Ints, fold: Ints) -> tuple[str, int] | None:
     """A factor, and a row of it whose level occurs in one fold only and so could not be predicted."""
-    for name, codes in factors.items():
+    for name, of_rows in factors.items():
+        codes = of_rows[rows]
         lowest, highest = np.full(codes.max() + 1, fold.max()), np.zeros(codes.max() + 1, np.int64)
         np.minimum.at(lowest, codes, fold)
         np.maximum.at(highest, codes, fold)
         if (alone := (lowest == highest)[codes]).any():
-            return name, int(alone.argmax())
+            return name, int(rows[alone.argmax()])
     return None
 
 

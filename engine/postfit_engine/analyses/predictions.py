@@ -11,10 +11,12 @@ from postfit_engine.analyses.predictive import Predicted, Predictive
 from postfit_engine.arrays import Floats
 from postfit_engine.design.build import apply_recipe
 from postfit_engine.design.matrices import Design
+from postfit_engine.design.table_notes import with_empty_rows_restored
 from postfit_engine.diagnostics.summary import quantiles
 from postfit_engine.errors import listed
 from postfit_engine.families.base import Family
 from postfit_engine.fitted import Posterior
+from postfit_engine.model.copies import average
 from postfit_engine.results.analyses import PredictionMetrics, Predictions
 from postfit_engine.results.base import Notice
 from postfit_engine.run import Run, quiet_numerics
@@ -26,6 +28,7 @@ _CELLS, _FEWEST_DRAWS = 200_000_000, 1000  # very many rows are predicted from s
 
 @quiet_numerics()
 def predict(posterior: Posterior, table: pa.Table, spec: PredictionSpec, run: Run) -> Predictions:
+    table = with_empty_rows_restored(table)
     design = apply_recipe(posterior.model.recipe, table, run.limits)
     if (correlation := posterior.model.spec.error_correlation) is not None:
         # A new row is independent of the fitted ones, with their average variance.
@@ -34,7 +37,7 @@ def predict(posterior: Posterior, table: pa.Table, spec: PredictionSpec, run: Ru
     size, most = posterior.draws[0].size, max(_FEWEST_DRAWS, _CELLS // max(len(design.rows), 1))
     predictive = Predictive(posterior, design, evenly_spaced(size, most) if most < size else None)
     family, observed = predictive.family, predictive.rows.observed
-    scored = ~np.isnan(observed.y)
+    scored = ~np.isnan(observed.y) & (predictive.copies > 0)
     if scored.any():
         present = type(observed)(*(values[scored] for values in observed))
         family.check_response(present, design.response_name, design.rows[scored])
@@ -57,6 +60,11 @@ def predict(posterior: Posterior, table: pa.Table, spec: PredictionSpec, run: Ru
 
     predictive.scan(describe, run)
     mean, sd, lower, upper = (_with_gaps(values, design, table.num_rows) for values in asked)
+    metrics = (
+        _metrics(observed.y[scored], predictive.copies[scored], *response[:, scored])
+        if scored.any()
+        else None
+    )
     return Predictions.model_construct(
         type=spec.type,
         scale=_scale(family, design.response_name, spec),
@@ -65,7 +73,7 @@ def predict(posterior: Posterior, table: pa.Table, spec: PredictionSpec, run: Ru
         sd=sd,
         lower=lower,
         upper=upper,
-        metrics=_metrics(observed.y[scored], *response[:, scored]) if scored.any() else None,
+        metrics=metrics,
         warnings=list(_warnings(posterior, design, asked)),
     )
 
@@ -93,14 +101,16 @@ def _scale(family: Family, response: str, spec: PredictionSpec) -> str:
     return f"{family.link.name}(E[{response}]{' / trials' if family.has_trials else ''})"
 
 
-def _metrics(y: Floats, mean: Floats, _sd: Floats, lower: Floats, upper: Floats) -> PredictionMetrics:
-    mse = float(np.mean((y - mean) ** 2))
+def _metrics(
+    y: Floats, copies: Floats, mean: Floats, _sd: Floats, lower: Floats, upper: Floats
+) -> PredictionMetrics:
+    mse, variance = average((y - mean) ** 2, copies), average((y - average(y, copies)) ** 2, copies)
     return PredictionMetrics(
-        n=len(y),
+        n=int(copies.sum()),
         rmse=math.sqrt(mse),
-        mae=float(np.mean(np.abs(y - mean))),
-        r2=1 - mse / y.var() if y.var() > 0 else None,
-        coverage=float(np.mean((lower <= y) & (y <= upper))),
+        mae=average(np.abs(y - mean), copies),
+        r2=1 - mse / variance if np.ptp(y) > 0 else None,
+        coverage=average(((lower <= y) & (y <= upper)).astype(np.float64), copies),
     )
 
 

@@ -6,13 +6,16 @@ from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 from scipy.special import ndtri
 
 from postfit_engine.arrays import Floats, Ints
+from postfit_engine.design.build import apply_recipe, complete_rows
 from postfit_engine.design.matrices import Design, GroupTerm
 from postfit_engine.families.base import family_named
 from postfit_engine.families.kernels import Extras, Observed, log_lik_of_block
-from postfit_engine.fitted import Posterior
+from postfit_engine.fitted import FittedModel, Posterior
+from postfit_engine.model.copies import copies_of
 from postfit_engine.model.rows import Effects, Rows
 from postfit_engine.model.sd_priors import correlation_names, sd_names
 from postfit_engine.run import Run
@@ -26,6 +29,14 @@ def _normal_quantiles(count: int) -> Floats:
     return quantiles
 
 
+def fitted_copies(model: FittedModel, table: pa.Table, run: Run) -> tuple[Floats, Floats | None]:
+    """The copies of each row that was fitted and, in a frequency table, its weight."""
+    if not (model.response.discrete and model.spec.weights):
+        return np.ones(model.response.n_obs), None
+    design = apply_recipe(model.recipe, table.take(complete_rows(model.recipe, table)), run.limits)
+    return copies_of(family_named(model.spec.family), design), design.weights
+
+
 @dataclass(frozen=True)
 class Predicted:
     """Some rows under every draw."""
@@ -36,13 +47,17 @@ class Predicted:
 
 
 class Predictive:
-    """A group that the fit never saw gets effects, and a variance, drawn from the groups' distribution."""
+    """Of one copy of each row.
+
+    A group that the fit never saw gets effects, and a variance, drawn from the groups' distribution.
+    """
 
     def __init__(self, posterior: Posterior, design: Design, chosen: Ints | None = None) -> None:
         """`chosen` picks some of the draws."""
         self.model = model = posterior.model
         self.design, self.family = design, family_named(model.spec.family, model.spec.link)
-        self.rows = Rows.of(design, design.x)
+        self.copies, self.rows = copies_of(self.family, design), Rows.of(design, design.x)
+        self.rows = self.rows.reweighted(self.rows.observed.weight / np.maximum(self.copies, 1))
         draws = posterior.draws.reshape(len(posterior.draws), -1)
         self._draws = draws if chosen is None else draws.take(chosen, axis=1)
         self._first_draw = 0 if chosen is None else int(chosen[0])
@@ -64,12 +79,16 @@ class Predictive:
         return np.array(self._draws[self._shared.index(name, len(self.design.columns))])
 
     def _covariance_root(self, term: GroupTerm) -> Floats:
+        """Cholesky's, by hand: a slope on calendar years has a correlation within rounding of −1."""
         q = len(term.columns)
-        correlation = np.tile(np.eye(q) * (1 + 1e-12), (self.size, 1, 1))
+        lower = np.tile(np.eye(q), (self.size, 1, 1))
         for name, i, j in zip(correlation_names(term), *np.tril_indices(q, -1), strict=True):
-            correlation[:, i, j] = self._named(name)
+            shared = self._named(name) - np.sum(lower[:, i, :j] * lower[:, j, :j], axis=1)
+            most = lower[:, i, i].copy()
+            lower[:, i, j] = np.clip(shared / np.maximum(lower[:, j, j], 1e-150), -most, most)
+            lower[:, i, i] = np.sqrt(most**2 - lower[:, i, j] ** 2)
         sds = np.array([self._named(name) for name in sd_names(term)]).T
-        root: Floats = sds[:, :, None] * np.linalg.cholesky(correlation)
+        root: Floats = sds[:, :, None] * lower
         return root
 
     def rng(self, *purpose: int) -> np.random.Generator:
@@ -125,7 +144,14 @@ class Predictive:
         return self.rng().permutation(_normal_quantiles(self.size))
 
     def log_lik(self, block: Predicted) -> Floats:
-        observed = Observed(*(values[block.rows] for values in self.rows.observed))
+        return self._log_lik(block, Observed(*(values[block.rows] for values in self.rows.observed)))
+
+    def log_lik_of_count(self, block: Predicted, count: Floats) -> Floats:
+        """If that were each row's response."""
+        size, ones = self.rows.observed.size[block.rows], np.ones(len(block.eta))
+        return self._log_lik(block, Observed(y=ones * np.ravel(count), size=size, weight=ones))
+
+    def _log_lik(self, block: Predicted, observed: Observed) -> Floats:
         extras = Extras(block.a, np.log(block.a), self.b, np.arange(len(block.eta)) * (len(block.a) > 1))
         out = np.empty_like(block.eta)
         log_lik_of_block(self.family.link.loops.across_draws, observed, 0, block.eta, extras, out)

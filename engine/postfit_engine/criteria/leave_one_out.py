@@ -38,7 +38,7 @@ def repair(sampler: Sampler, sample: Sample, pointwise: Pointwise, run: Run) -> 
             integrate(sample, doubtful, budget, run.between(0, 0.5)) if len(doubtful) else ()
         ):
             table = np.empty((len(rows), 5))
-            describe(log_lik, np.zeros(log_lik.shape[1]), table)
+            describe(log_lik, table)
             better = np.isfinite(table[:, 3]) & ~(table[:, 4] > np.maximum(k[rows], _DOUBTFUL))
             elpd[rows[better]], k[rows[better]], touched[rows[better]] = (
                 table[better, 3],
@@ -65,7 +65,7 @@ def _worst_first(k: Floats, wanted: Bools) -> Ints:
 
 def _by_refit(sampler: Sampler, sample: Sample, row: int, run: Run) -> float:
     """p(y_i | other rows) is the ratio of two normalising constants. NaN where it cannot be had."""
-    if len(sampler.model.data.rows) == 1:
+    if sampler.model.data.n == 1:
         return sampler.evidence(sample, run).log_value if sampler.model.has_evidence else np.nan
     try:
         smaller = choose(
@@ -77,12 +77,12 @@ def _by_refit(sampler: Sampler, sample: Sample, row: int, run: Run) -> float:
         return sampler.evidence(sample, run).log_value - smaller.evidence(sample, run).log_value
     without = smaller.draw(sample.thin, run.between(0.2, 1))
     value, error = bridge.log_ratio(
-        *(_log_lik_of_row(sampler.model, draws, row) for draws in (sample, without))
+        *(log_lik_of_row(sampler.model, draws, row) for draws in (sample, without))
     )
     return value if error < _LARGEST_ERROR and without.trouble is None else np.nan
 
 
-def _log_lik_of_row(model: Model, sample: Sample, row: int) -> Floats:
+def log_lik_of_row(model: Model, sample: Sample, row: int) -> Floats:
     data = model.data
     one = data.scored_rows.take(np.array([row]))
     eta, extras = one.eta(sample.latent), extras_of(data.extras, sample.hyper, one, sample.group_sigmas)

@@ -18,7 +18,10 @@ from postfit_engine.run import Run
 
 @dataclass(frozen=True)
 class Pointwise:
-    """One entry a row. `pareto_k` is NaN where the weights are too even to have a tail, or are not used."""
+    """One entry a row, for one copy of it.
+
+    `pareto_k` is NaN where the weights are too even to have a tail, or are not used.
+    """
 
     mean: Floats
     variance: Floats
@@ -28,9 +31,9 @@ class Pointwise:
 
 
 def score_rows(
-    family: Family, rows: Rows, latent: Floats, extras: Extras, run: Run, smooth: bool = True
+    family: Family, rows: Rows, copies: Floats, latent: Floats, extras: Extras, run: Run, smooth: bool = True
 ) -> tuple[Pointwise, Floats]:
-    """Also returns the total log-likelihood at each draw."""
+    """`rows` has one copy of each. Also returns the log-likelihood of all copies, at each draw."""
     table, loop = np.empty((len(rows), 5)), family.link.loops.across_draws
 
     def score(blocks: Iterator[tuple[slice, Floats]]) -> Floats:
@@ -38,7 +41,8 @@ def score_rows(
         for block, eta in blocks:
             buffer = buffer[: len(eta)] if len(buffer) else np.empty_like(eta)
             log_lik_of_block(loop, rows.observed, block.start, eta, extras, buffer)
-            describe(buffer, total, table[block], smooth)
+            describe(buffer, table[block], smooth)
+            total += copies[block] @ buffer
         return total
 
     total = np.sum(rows.scan(latent, score, run), axis=0)
@@ -46,12 +50,12 @@ def score_rows(
     mean, variance, lppd, elpd, k = table.T
     return Pointwise(
         mean + constant, variance.copy(), lppd + constant, elpd + constant, k.copy()
-    ), total + constant.sum()
+    ), total + copies @ constant
 
 
-def describe(log_lik: Floats, total: Floats, out: Floats, smooth: bool = True) -> None:
-    """Fill `out` with the fields of `Pointwise` for rows × draws, and add the rows to `total`."""
-    _describe(log_lik, total, out)
+def describe(log_lik: Floats, out: Floats, smooth: bool = True) -> None:
+    """Fill `out` with the fields of `Pointwise` for rows × draws."""
+    _describe(log_lik, out)
     # Smoothing changes only the largest weights, so where none stands out it would change nothing.
     uneven = ~(out[:, 4] < min(10, math.sqrt(log_lik.shape[1]) / 3))
     out[:, 4] = np.nan
@@ -61,19 +65,18 @@ def describe(log_lik: Floats, total: Floats, out: Floats, smooth: bool = True) -
 
 def log_mean_likelihood(log_lik: Floats) -> Floats:
     table = np.empty((len(log_lik), 5))
-    _describe(log_lik, np.zeros(log_lik.shape[1]), table)
+    _describe(log_lik, table)
     return table[:, 2]
 
 
 @kernel
-def _describe(log_lik: Floats, total: Floats, out: Floats) -> None:
+def _describe(log_lik: Floats, out: Floats) -> None:
     """The last column gets a bound on the largest importance weight, as a multiple of the mean one."""
     size = log_lik.shape[1]
     for i in range(len(log_lik)):
         row, mean = log_lik[i], 0.0
         for s in range(size):
             mean += row[s]
-            total[s] += row[s]
         mean /= size
         squares = likelihood = weights = eighth_powers = 0.0
         for s in range(size):

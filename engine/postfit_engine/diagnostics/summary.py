@@ -6,10 +6,13 @@ import numpy as np
 
 from postfit_engine.arrays import Floats
 from postfit_engine.diagnostics.convergence import convergence
-from postfit_engine.results.base import Estimate
+from postfit_engine.errors import listed
+from postfit_engine.results.base import Estimate, Notice
 from postfit_engine.run import Run, spans
 
 Summary = dict[str, Floats]  # by the numeric fields of `Estimate`, one entry a parameter
+# A mean is noise if one draw makes this share of the variance, and the sd is this many interquartile ranges.
+_ONE_DRAWS_SHARE, _UNSTABLE_SD = 0.05, 4.0
 
 
 def quantiles(values: Floats, probabilities: Sequence[float], outward: bool = False) -> Floats:
@@ -43,6 +46,33 @@ def summarise(draws: Floats, run: Run, level: float = 0.95) -> Summary:
 
     columns = np.hstack(run.map(of_block, spans(len(draws), (1 << 18) // draws[0].size)))
     return dict(zip(list(Estimate.model_fields)[1:], columns, strict=True))
+
+
+def without_unstable_means(
+    summary: Summary, names: Sequence[str], draws: Floats, among: Sequence[int]
+) -> tuple[Summary, list[Notice]]:
+    """Blank the mean and sd where a few extreme draws make them, since another seed would give others.
+
+    A negative binomial's `shape` on Poisson data has no finite mean, and a ratio often has none.
+    """
+    places = np.array(among, dtype=np.int64)
+    flat = draws[places].reshape(len(among), draws[0].size)
+    squares = (flat - summary["mean"][places, None]) ** 2
+    suspects = np.flatnonzero(squares.max(axis=1) > _ONE_DRAWS_SHARE * squares.sum(axis=1))
+    lower, upper = quantiles(flat[suspects], [0.25, 0.75])
+    suspects = places[suspects]
+    unstable = suspects[summary["sd"][suspects] > _UNSTABLE_SD * (upper - lower)]
+    if not len(unstable):
+        return summary, []
+    blanked = {field: summary[field].copy() for field in ("mean", "sd", "mcse_mean")}
+    for column in blanked.values():
+        column[unstable] = np.nan
+    medians = listed([f"{names[j]} (median {summary['median'][j]:.3g})" for j in unstable])
+    detail = (
+        f"Use the median and the interval of {medians}. The posterior's tail is so long that a mean and an "
+        "sd would be noise, and they are null."
+    )
+    return summary | blanked, [Notice(code="no_stable_mean", detail=detail)]
 
 
 def estimates(names: Sequence[str], summary: Summary) -> list[Estimate]:

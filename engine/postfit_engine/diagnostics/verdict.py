@@ -30,7 +30,9 @@ class Verdict:
         return min(self.min_ess_bulk, self.min_ess_tail)
 
 
-def judge(names: tuple[str, ...], summary: Summary, sample: Sample, spec: SamplerSpec) -> Verdict:
+def judge(
+    names: tuple[str, ...], summary: Summary, sample: Sample, spec: SamplerSpec, flaw: str | None
+) -> Verdict:
     rhat, ess = summary["rhat"].copy(), np.minimum(summary["ess_bulk"], summary["ess_tail"])
     # Draws that never vary have no R-hat. That is a stuck chain, except for the one whole-number parameter.
     for j in np.flatnonzero(np.isnan(rhat)):
@@ -43,12 +45,14 @@ def judge(names: tuple[str, ...], summary: Summary, sample: Sample, spec: Sample
         worst = listed([names[j] for j in failing[np.argsort(ess[failing])]])
         needed = f"{worst} missed R-hat ≤ {MAX_RHAT} or an effective sample size of {MIN_ESS} ({figures})"
         causes = [needed] * bool(len(failing)) + ([sample.trouble] if sample.trouble else [])
-        words = f"Not converged: {', and '.join(causes)}. {_remedy(sample, spec)}"
+        words = f"Not converged: {', and '.join(causes)}. {_remedy(sample, spec, flaw)}"
     least = float(summary["ess_bulk"].min()), float(summary["ess_tail"].min())
     return Verdict(converged, float(rhat.max()), *least, words)
 
 
-def _remedy(sample: Sample, spec: SamplerSpec) -> str:
+def _remedy(sample: Sample, spec: SamplerSpec, flaw: str | None) -> str:
+    if flaw:
+        return "Set sampler.method to auto."
     if sample.size < 4 * MIN_ESS:
         return (
             f"Raise sampler.draws: {sample.size} draws in all are too few, and 4 chains of 1000 usually do."
@@ -76,6 +80,7 @@ def report(
         min_ess_tail=verdict.min_ess_tail,
         acceptance_rate=sample.acceptance_rate,
         divergences=sample.divergences,
+        modes=sample.modes,
         parameters=[
             ParameterDiagnostics(
                 name=row.name,

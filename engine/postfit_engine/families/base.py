@@ -36,6 +36,8 @@ class Link:
     # Optional: a quicker way to add rows × draws of `log_density` to each draw's total, given y, eta and
     # scratch, for rows of one trial and weight 1.
     add_unit_rows: Callable[[Floats, Floats, Floats, Floats], None] | None = None
+    unitless: bool = True  # as a log or a logit is, so that a change of 1 is sizeable on any data
+    unit: Callable[[Observed], float] = lambda _rows: 1.0  # of eta, for a family without `sigma`
 
     @cached_property
     def loops(self) -> Loops:
@@ -53,6 +55,9 @@ class Family(ABC):
         False  # if so, `a` is a scale in the response's units, under `priors.residual`
     )
     normal: ClassVar[bool] = False  # if so, the coefficients integrate out in closed form
+    # If so, the response is normal given a scale for each row, as `samplers/latent/row_scales.py` has it.
+    # A row can then be written off as an outlier, and each choice of such rows may be a mode.
+    heavy_tailed: ClassVar[bool] = False
     information_power: ClassVar[float] = 0.0  # the information about eta grows as `a` to this power
     pearson_errors: ClassVar[bool] = False  # classical standard errors use the Pearson dispersion
     overdispersion_remedy: ClassVar[str] = ""  # for a family whose variance is fixed by its mean
@@ -69,7 +74,9 @@ class Family(ABC):
 
     def centre(self, rows: Observed, offset: Floats) -> float:
         """Where the default prior on the intercept sits."""
-        return float(np.log(max(rows.y.sum(), 0.5 * self.discrete)) - logsumexp(offset))
+        repeats = rows.weight if self.discrete else np.ones(len(offset))
+        total = repeats @ rows.y or min(repeats.min(), 1) / 2
+        return float(np.log(total) - logsumexp(offset, b=repeats))
 
     @abstractmethod
     def constant(self, rows: Observed) -> Floats:
@@ -84,6 +91,7 @@ class Family(ABC):
         """Random responses, given the mean of one trial."""
 
     def information(self, eta: Floats, rows: Observed, a: Value, b: Value) -> Floats:
+        """How much each row says about its linear predictor."""
         return self.link.information(eta, a, b) * (rows.size * rows.weight)
 
     def check_response(self, rows: Observed, name: str, positions: Ints) -> None:

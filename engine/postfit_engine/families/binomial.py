@@ -120,13 +120,13 @@ class Binomial(Family):
     support = "a whole number from 0 to its trials (0 or 1, unless `trials` or cbind() gives them)"
     discrete = True
     has_trials = True
-    overdispersion_remedy = "Add a group effect with one level for each row, such as (1 | row_id)."
+    overdispersion_remedy = "Add a column that numbers the rows, and a group effect for it such as (1 | row)."
 
     def outside_support(self, rows: Observed) -> Bools:
         return not_a_count(rows.y) | (rows.y > rows.size)
 
     def centre(self, rows: Observed, offset: Floats) -> float:
-        return 0.0
+        return -float(np.average(offset, weights=rows.weight))
 
     def constant(self, rows: Observed) -> Floats:
         if rows.size.max(initial=0) <= 1:

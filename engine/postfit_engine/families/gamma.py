@@ -54,6 +54,8 @@ class Gamma(Family):
             _inverse,
             _inverse_slope,
             lambda eta, shape, _: shape / eta**2,
+            unitless=False,
+            unit=lambda rows: float(1 / rows.y.mean()),
         ),
     )
     support = "above 0"
@@ -64,7 +66,7 @@ class Gamma(Family):
         return rows.y <= 0
 
     def extras(self, rows: Observed) -> list[Hyper]:
-        return [shape_parameter()]
+        return [shape_parameter(unit=float(1 / rows.weight.mean()))]
 
     def centre(self, rows: Observed, offset: Floats) -> float:
         if self.link.name == "inverse":

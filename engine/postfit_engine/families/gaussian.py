@@ -24,7 +24,7 @@ def _information(eta: Floats, sigma: Value, _: Value) -> Floats:
 
 
 class Gaussian(Family):
-    links = (Link("identity", np.asarray, np.asarray, _log_density, _slope, _information),)
+    links = (Link("identity", np.asarray, np.asarray, _log_density, _slope, _information, unitless=False),)
     has_sigma = True
     normal = True
     information_power = -2.0

@@ -35,7 +35,7 @@ class InverseGaussian(Family):
         return rows.y <= 0
 
     def extras(self, rows: Observed) -> list[Hyper]:
-        return [shape_parameter(unit=float(rows.y.mean()))]
+        return [shape_parameter(unit=float(rows.y.mean() / rows.weight.mean()))]
 
     def constant(self, rows: Observed) -> Floats:
         constant: Floats = 0.5 * (np.log(rows.weight) - LOG_2PI - 3 * np.log(rows.y))

@@ -34,14 +34,20 @@ def _information(eta: Floats, sigma: Value, nu: Value) -> Floats:
 class StudentT(Gaussian):
     """`variance` stays the squared scale, as the variance proper is infinite for `nu` up to 2."""
 
-    links = (Link("identity", np.asarray, np.asarray, _log_density, _slope, _information),)
+    links = (Link("identity", np.asarray, np.asarray, _log_density, _slope, _information, unitless=False),)
     normal = False
+    heavy_tailed = True
     pearson_errors = False
 
     def extras(self, rows: Observed) -> list[Hyper]:
         prior: dict[str, JsonValue] = {"type": "gamma", "on": "nu - 1", "shape": 2.0, "rate": 0.1}
         density = gamma_on_power(1, 2, 0.1)
         return [Hyper("nu", density, math.log(5), above=12, floor=1, variance_power=-1, described=prior)]
+
+    def information(self, eta: Floats, rows: Observed, a: Value, b: Value) -> Floats:
+        """Fisher's on average, and next to none for an outlier, which however far out pins nothing down."""
+        trust = (b + 1) / (b + rows.weight * ((rows.y - eta) / a) ** 2)
+        return super().information(eta, rows, a, b) * trust
 
     def draw(self, rng: np.random.Generator, mean: Floats, rows: Observed, a: Value, b: Value) -> Floats:
         return mean + rng.standard_t(b, mean.shape) * (a / np.sqrt(rows.weight))

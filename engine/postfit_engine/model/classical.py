@@ -7,12 +7,11 @@ import numpy as np
 from scipy import linalg
 
 from postfit_engine.arrays import Floats
+from postfit_engine.model.basis import Basis
 from postfit_engine.model.likelihood import Likelihood, extra_values
 from postfit_engine.model.reduction import Reduction
-from postfit_engine.model.scaling import Scaling
-from postfit_engine.model.scoring import Mode, find_mode
+from postfit_engine.model.scoring import Mode
 from postfit_engine.results.fit import Classical, ClassicalCoefficient
-from postfit_engine.run import Run
 
 
 @dataclass(frozen=True)
@@ -27,9 +26,9 @@ class MaximumLikelihood:
         inverse: Floats = linalg.solve_triangular(self.root, np.eye(len(self.beta)), check_finite=False)
         return inverse
 
-    def report(self, names: tuple[str, ...], scaling: Scaling) -> Classical:
-        estimates = scaling.to_raw(self.beta[:, None])[:, 0].tolist()
-        errors = np.linalg.norm(scaling.to_raw(self.covariance_root()), axis=1).tolist()
+    def report(self, names: tuple[str, ...], basis: Basis) -> Classical:
+        estimates = basis.to_raw(self.beta[:, None])[:, 0].tolist()
+        errors = np.linalg.norm(basis.to_raw(self.covariance_root()), axis=1).tolist()
         rows = zip(names, estimates, errors, strict=True)
         coefficients = [ClassicalCoefficient(name=name, estimate=value, se=se) for name, value, se in rows]
         return Classical(coefficients=coefficients, dispersion=self.dispersion)
@@ -51,30 +50,17 @@ def least_squares(likelihood: Likelihood, reduction: Reduction) -> MaximumLikeli
     return MaximumLikelihood(beta, t, root, dispersion, 2 * (p + len(t) - log_lik))
 
 
-def maximise(likelihood: Likelihood, centre: float, has_intercept: bool, run: Run) -> Mode:
-    beta = starting_point(likelihood.rows.x, centre, has_intercept)
-    return find_mode(likelihood, beta, np.array([hyper.start for hyper in likelihood.extras]), run)
-
-
-def starting_point(x: Floats, centre: float, has_intercept: bool) -> Floats:
-    """Coefficients that give every row about the same, typical, linear predictor."""
-    if has_intercept or centre == 0 or not x.shape[1]:
-        return np.where(np.arange(x.shape[1]) == 0, centre, 0.0)
-    beta: Floats = linalg.lstsq(x, np.full(len(x), centre), 1e-9, lapack_driver="gelsy")[0]
-    return beta
-
-
-def from_mode(likelihood: Likelihood, mode: Mode) -> MaximumLikelihood | None:
-    family, rows = likelihood.family, likelihood.rows
-    n, p = rows.x.shape
+def from_mode(likelihood: Likelihood, mode: Mode, n: int) -> MaximumLikelihood | None:
+    """`n` counts the rows written out."""
+    family, rows, p = likelihood.family, likelihood.rows, len(mode.beta)
     if mode.runaway is not None or (n == p and likelihood.extras):
         return None
     a, b = extra_values(likelihood.extras, mode.t)
     mean = family.link.to_mean(rows.offset + rows.x @ mode.beta)
     y, size, weight = rows.observed
-    unweighted = rows.observed._replace(weight=np.ones(n))
+    unweighted = rows.observed._replace(weight=np.ones(len(y)))
     variance = family.variance(mean, unweighted, 1.0 if family.information_power else a, b)
-    squares = np.divide(weight * (y - size * mean) ** 2, variance, out=np.zeros(n), where=variance > 0)
+    squares = np.divide(weight * (y - size * mean) ** 2, variance, out=np.zeros(len(y)), where=variance > 0)
     dispersion = float(squares.sum() / (n - p)) if n > p else math.nan
     information = mode.information
     if family.pearson_errors:

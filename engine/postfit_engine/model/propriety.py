@@ -27,9 +27,10 @@ def _check_residual(data: Data, has_levels: bool) -> None:
             f"The jeffreys prior on the residual {_IMPROPER} when there are as many coefficients and group "
             f"effects as rows ({n}). Use exponential, half_normal, half_cauchy or inverse_gamma."
         )
-    if rank < n and data.fits_exactly():
+    if data.leaves_no_residual():
+        # With variance_by there is no priors.residual to change.
+        by_prior = "" if data.design.variance_by else ", or give priors.residual an inverse_gamma prior"
         raise ModelError(
             f"The predictors reproduce the response '{data.design.response_name}' exactly, so sigma is zero "
-            "and its posterior improper. Drop the predictor that is computed from the response, or give "
-            "priors.residual an inverse_gamma prior."
+            f"and its posterior improper. Drop the predictor that is computed from the response{by_prior}."
         )

@@ -5,7 +5,7 @@ each group term and each of its columns, one effect a level.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -63,6 +63,9 @@ class Rows:
         observed = Observed(*(values[index] for values in self.observed))
         z = Effects(self.z.columns[index], self.z.values[index], self.z.size)
         return Rows(observed, self.offset[index], self.x[index], z, self.variance_group[index])
+
+    def reweighted(self, weight: Floats) -> "Rows":
+        return replace(self, observed=self.observed._replace(weight=weight))
 
     def as_columns(self, block: slice) -> Observed:
         """Shaped to broadcast against rows × draws."""

@@ -1,12 +1,14 @@
 """Priors on standard deviations and correlations: the residual's and the group effects'."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from postfit_engine.arrays import Floats
 from postfit_engine.design.matrices import GroupTerm
-from postfit_engine.model.scaling import scaling_of
+from postfit_engine.model.basis import Basis, Columns, scaled_only, sds, spanned_constant, standardised
+from postfit_engine.model.units import Units
 from postfit_engine.numerics.hyperprior import Density, Hyper, gamma_on_power, half_cauchy, symmetric_beta
 from postfit_engine.spec import priors
 from postfit_engine.spec.priors import SdPrior
@@ -29,16 +31,22 @@ def sd_density(prior: SdPrior) -> Density:
             return Density()
 
 
-def residual_sd(prior: SdPrior, typical: float) -> Hyper:
-    described = prior.model_dump()
-    return Hyper("sigma", sd_density(prior), math.log(typical), _RESIDUAL_RANGE, 60, described=described)
+def residual_sd(prior: SdPrior, given: bool, units: Units) -> Hyper:
+    hyper = _residual("sigma", sd_density(prior), units)
+    return replace(hyper, described=prior.model_dump(), set_by="priors.residual" if given else None)
 
 
-def variance_scale(prior: priors.GroupVariances, sd_y: float, typical: float) -> Hyper:
+def variance_scale(prior: priors.GroupVariances, units: Units) -> Hyper:
     """s of `variance_by`, which stands where `sigma` would."""
-    rate = prior.rate or sd_y**-2
-    density, described = gamma_on_power(2, prior.shape, rate), prior.model_dump() | {"rate": rate}
-    return Hyper("sigma_scale", density, math.log(typical), _RESIDUAL_RANGE, 60, described=described)
+    rate = prior.rate or units.sigma**-2
+    hyper = _residual("sigma_scale", gamma_on_power(2, prior.shape, rate), units)
+    set_by = "priors.group_variances" if prior.rate else None
+    return replace(hyper, described=prior.model_dump() | {"rate": rate}, set_by=set_by)
+
+
+def _residual(name: str, density: Density, units: Units) -> Hyper:
+    start = math.log(units.sigma * units.bulk)
+    return Hyper(name, density, start, below=_RESIDUAL_RANGE, above=60 - math.log(units.bulk))
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,8 @@ class GroupPrior:
     of beta densities (Lewandowski, Kurowicka and Joe 2009).
     """
 
-    term: GroupTerm
+    term: GroupTerm  # with the basis's columns
+    basis: Basis
     sds: tuple[Hyper, ...]
     correlations: tuple[Hyper, ...]  # the lower triangle, row by row
 
@@ -65,16 +74,38 @@ def correlation_names(term: GroupTerm) -> list[str]:
     ]
 
 
-def group_prior(term: GroupTerm, prior: SdPrior | None, sd_y: float) -> GroupPrior:
-    sds, q = [], len(term.columns)
-    for name, typical in zip(
-        sd_names(term), sd_y / scaling_of(term.values, centred=False).scale, strict=True
+def group_prior(term: GroupTerm, prior: SdPrior | None, units: Units, copies: Floats) -> GroupPrior:
+    """Default priors are for standardised columns. One that the request gives is for the user's own."""
+    q, columns = len(term.columns), Columns(term.values, term.columns, term.has_intercept, term.spans)
+    if prior is None and q > 1:
+        basis, values = standardised(columns, spanned_constant(columns), copies, from_typical_rows=False)
+        sizes = np.ones(q)
+    else:
+        basis, values = Basis.as_given(term.columns), term.values
+        spread, level = sds(values, copies), scaled_only(columns, copies)[0].scale
+        sizes = np.where(spread > 1e-15 * level, spread, level)
+    hypers = []
+    for name, size, scale in zip(
+        sd_names(replace(term, columns=basis.names)), sizes, basis.scale, strict=True
     ):
-        chosen = prior or priors.Exponential.model_construct(rate=float(1 / typical))
-        start = math.log(typical / 2)
-        sds.append(Hyper(name, sd_density(chosen), start, below=30, above=14, described=chosen.model_dump()))
+        typical = float(units.predictor / size)
+        chosen = prior or priors.Exponential.model_construct(rate=1 / typical)
+        described = chosen.model_dump()
+        if prior is None and q > 1:
+            described |= {"rate": float(scale) / typical, "standardised": True}
+        hypers.append(
+            Hyper(
+                name,
+                sd_density(chosen),
+                start=math.log(typical * units.bulk / 2),
+                below=30,
+                above=14 - math.log(units.bulk),
+                described=described,
+                set_by=None if prior is None else "priors.group_sd",
+            )
+        )
     correlations = [
         Hyper(name, symmetric_beta((q - depth) / 2), start=0, below=10, above=10, variance_power=0)
         for name, depth in zip(correlation_names(term), np.tril_indices(q, -1)[1], strict=True)
     ]
-    return GroupPrior(term, tuple(sds), tuple(correlations))
+    return GroupPrior(replace(term, values=values), basis, tuple(hypers), tuple(correlations))

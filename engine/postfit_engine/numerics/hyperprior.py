@@ -79,6 +79,7 @@ class Hyper:
     floor: float = 0.0
     variance_power: float = 2.0  # exp(t) to this power adds to the variance of the data
     described: Mapping[str, JsonValue] = field(default_factory=dict)  # the prior, for the result
+    set_by: str | None = None  # the request's field that gave the prior; None for a default
 
     @property
     def bounds(self) -> tuple[float, float]:

@@ -29,8 +29,8 @@ class Estimate(Result):
     """The posterior of one quantity."""
 
     name: str = Field(description="The quantity.")
-    mean: Number = Field(description="Posterior mean.")
-    sd: Number = Field(description="Posterior standard deviation.")
+    mean: Number = Field(description="Posterior mean; null where the tail is too long for one.")
+    sd: Number = Field(description="Posterior standard deviation; null where the mean is.")
     median: Number = Field(description="Posterior median.")
     lower: Number = Field(description="Lower end of the central interval, 95% unless a level was asked.")
     upper: Number = Field(description="Upper end of that interval.")

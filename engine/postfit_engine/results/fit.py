@@ -88,6 +88,9 @@ class Diagnostics(Result):
     min_ess_tail: Number = Field(description="The least tail ESS; at least 400 to pass.")
     acceptance_rate: Number = Field(description="Null for a sampler that rejects nothing.")
     divergences: int = Field(description="Divergent NUTS trajectories after warm-up.")
+    modes: int = Field(
+        1, description="Separate modes that were sampled, and mixed in proportion to their mass."
+    )
     parameters: list[ParameterDiagnostics] = Field(description="All but the per-group values.")
     log_likelihood: list[list[float]] = Field(
         description="The log-likelihood along each chain, at up to 1,000 evenly spaced draws."

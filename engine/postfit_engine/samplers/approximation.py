@@ -1,6 +1,7 @@
 """The posterior of a model without groups under a fixed normal prior: its density and its mode."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
@@ -8,12 +9,22 @@ from scipy import linalg
 from postfit_engine.arrays import Floats
 from postfit_engine.errors import ModelError
 from postfit_engine.families.kernels import add_log_lik_of_block
-from postfit_engine.model.classical import starting_point
 from postfit_engine.model.likelihood import extras_of
 from postfit_engine.model.model import Model
-from postfit_engine.model.scoring import differences, extras_objective, find_mode
+from postfit_engine.model.scoring import Mode, differences, extras_objective, find_mode
 from postfit_engine.numerics.elementary import LOG_2PI
 from postfit_engine.run import Run
+from postfit_engine.samplers.outliers import contested_rows
+
+_NEGLIGIBLE = 15.0  # nats below the heaviest peak's mass
+SEVERAL_MODES = "the posterior may have several modes, and this method samples one"
+
+
+@dataclass(frozen=True)
+class Approximation:
+    mode: Floats  # the heaviest; it exists where the MLE does not
+    root: Floats  # of the covariance there
+    has_rivals: bool  # whether another mode may matter
 
 
 def log_prior(model: Model, points: Floats) -> Floats:
@@ -50,17 +61,9 @@ def log_posterior(model: Model, points: Floats, run: Run) -> Floats:
     return np.where(np.isfinite(total), total, -np.inf)
 
 
-def normal_approximation(model: Model, run: Run) -> tuple[Floats, Floats]:
-    """The posterior mode, which exists where the MLE does not, and a root of the covariance there."""
+def normal_approximation(model: Model, run: Run) -> Approximation:
     data, likelihood, precision = model.data, model.data.likelihood, model.prior.precision()
-    if data.classical is not None:
-        beta, t = data.classical.beta, data.classical.t
-    else:
-        beta = starting_point(data.rows.x, data.centre, data.design.has_intercept)
-        t = np.array([hyper.start for hyper in data.extras])
-    mode = find_mode(likelihood, beta, t, run.between(0, 0), (model.prior.mean, precision))
-    if not np.isfinite(mode.log_lik):
-        raise no_valid_start(model)
+    mode, *rivals = _peaks(model, run.between(0, 0))
     eta = data.rows.offset + data.rows.x @ mode.beta
     # The observed curvature is the posterior's own. It is not Fisher's unless the link is canonical.
     nudge = 1e-3 / np.sqrt(likelihood.weights(eta, mode.t).sum() + 1e-3)
@@ -69,8 +72,29 @@ def normal_approximation(model: Model, run: Run) -> tuple[Floats, Floats]:
     ) / (2 * nudge)
     information = likelihood.gram(np.fmax(curvature, 0)) + precision
     of_extras = differences(extras_objective(likelihood, eta, with_prior=True), mode.t)[2]
-    roots = [_inverse_root(block) for block in (information, np.nan_to_num(of_extras) + 0.1 * np.eye(len(t)))]
-    return np.concatenate([mode.beta, mode.t]), linalg.block_diag(*roots)
+    roots = [
+        _inverse_root(block) for block in (information, np.nan_to_num(of_extras) + 0.1 * np.eye(len(mode.t)))
+    ]
+    has_rivals = any(np.abs(np.linalg.solve(roots[0], peak.beta - mode.beta)).max() > 1 for peak in rivals)
+    if data.family.heavy_tailed and len(mode.beta):
+        # These points have the approximation's covariance.
+        points = mode.beta[:, None] + np.sqrt(len(mode.beta)) * np.hstack([roots[0], -roots[0]])
+        has_rivals |= bool(len(contested_rows(data.rows, points, float(np.exp(mode.t[0])))[0]))
+    return Approximation(np.concatenate([mode.beta, mode.t]), linalg.block_diag(*roots), has_rivals)
+
+
+def _peaks(model: Model, run: Run) -> list[Mode]:
+    """Where the climbs from each start end, heaviest first, without the negligible."""
+    data, prior = model.data, (model.prior.mean, model.prior.precision())
+    own = data.starts if data.classical is None or data.family.heavy_tailed else [data.classical]
+    modes = [find_mode(data.likelihood, at.beta, at.t, run, prior) for at in (*own, *model.starts_at_prior())]
+    points = np.column_stack([np.concatenate([mode.beta, mode.t]) for mode in modes])
+    heights = [mode.log_lik - np.linalg.slogdet(mode.information)[1] / 2 for mode in modes]
+    masses = np.nan_to_num(heights + log_prior(model, points), nan=-np.inf)
+    order = np.argsort(-masses, kind="stable")
+    if not np.isfinite(modes[order[0]].log_lik):
+        raise no_valid_start(model)
+    return [modes[k] for k in order if masses[k] >= masses[order[0]] - _NEGLIGIBLE]
 
 
 def no_valid_start(model: Model) -> ModelError:

@@ -25,6 +25,7 @@ class Sample:
     acceptance_rate: float | None = None
     divergences: int = 0
     trouble: str | None = None  # a reason for distrust that R-hat and ESS would not show
+    modes: int = 1  # that were sampled apart, and mixed in proportion to their mass
     local_scales: Floats | None = None  # ψ of the lasso and the horseshoe
     group_sigmas: Floats | None = None  # with `variance_by`
     group_nu: Floats | None = None
@@ -59,6 +60,7 @@ class Sampler(ABC):
     def __init__(self, model: Model, spec: SamplerSpec, rng: np.random.Generator) -> None:
         self.model, self.spec, self.rng = model, spec, rng
         self.work = 0.0
+        self.flaw: str | None = None  # a reason for distrust that no longer run of this sampler would mend
 
     @abstractmethod
     def draw(self, thin: int, run: Run) -> Sample: ...
@@ -85,13 +87,14 @@ def pass_work(model: Model) -> float:
     return 1e-9 * (3 * len(rows) + 0.05 * rows.x.size + 0.5 * rows.z.values.size)
 
 
-def out_of_scale() -> ModelError:
-    return ModelError(
-        "The priors and the data are on scales too far apart to compute with. Check the priors' units."
-    )
+class OutOfScale(ModelError):
+    """Rounding would decide the posterior. `sampling.py` knows what to blame."""
+
+    def __init__(self) -> None:
+        super().__init__("The model's numbers are on scales too far apart to compute with.")
 
 
 def check_resolvable(log_posterior: float) -> None:
     """Past this size, rounding would decide between draws, and their diagnostics would not show it."""
     if not abs(log_posterior) < 1e13:
-        raise out_of_scale()
+        raise OutOfScale

@@ -32,7 +32,7 @@ def choose(model: Model, spec: SamplerSpec, rng: np.random.Generator, run: Run) 
             return LinearSampler(model, spec, rng, run)
         if model.prior.shrinkage == Shrinkage.NONE and p <= min(max(n, 8), _MOST_LAPLACE_COLUMNS):
             laplace = LaplaceSampler(model, spec, rng, run.between(0, 0.5))
-            if laplace.efficiency >= _LEAST_EFFICIENCY:
+            if laplace.efficiency >= _LEAST_EFFICIENCY and laplace.flaw is None:
                 return laplace
             run = run.between(0.5, 1)
     return LatentSampler(model, spec, rng, run)

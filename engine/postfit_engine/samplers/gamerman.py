@@ -14,7 +14,7 @@ from postfit_engine.arrays import Floats
 from postfit_engine.model.model import Model
 from postfit_engine.model.scoring import extras_objective
 from postfit_engine.run import Run
-from postfit_engine.samplers.approximation import normal_approximation
+from postfit_engine.samplers.approximation import SEVERAL_MODES, normal_approximation
 from postfit_engine.samplers.base import Evidence, Sample, Sampler, pass_work
 from postfit_engine.samplers.laplace import LaplaceSampler
 from postfit_engine.spec.model import SamplerSpec
@@ -41,7 +41,9 @@ class GamermanSampler(Sampler):
     def __init__(self, model: Model, spec: SamplerSpec, rng: np.random.Generator, run: Run) -> None:
         super().__init__(model, spec, rng)
         self._likelihood, self._precision = model.data.likelihood, model.prior.precision()
-        mode, root = normal_approximation(model, run)
+        approximation = normal_approximation(model, run)
+        mode, root = approximation.mode, approximation.root
+        self.flaw = SEVERAL_MODES if approximation.has_rivals else None
         p = len(model.prior.mean)
         self._walk_root, self._extras_root = 2.4 / math.sqrt(max(p, 1)) * root[:p, :p], 2 * root[p:, p:]
         self._states = [mode + root @ rng.standard_normal(len(mode)) for _ in range(spec.chains)]
@@ -94,7 +96,7 @@ class GamermanSampler(Sampler):
             self._states[chain] = np.concatenate([beta, t])
         self.work += spec.chains * steps * (1e-4 + pass_work(self.model) * (5 + p)) * (2 + 2 * len(t))
         flat = draws.reshape(len(draws), -1)
-        return Sample(flat[:p], flat[p:], warmup, thin, accepted / (spec.chains * steps))
+        return Sample(flat[:p], flat[p:], warmup, thin, accepted / (spec.chains * steps), trouble=self.flaw)
 
     def _move(self, here: _Step, t: Floats) -> _Step:
         noise = lapack.dtrtrs(here.root, self.rng.standard_normal(len(here.beta)))[0]

@@ -8,7 +8,7 @@ import numpy as np
 
 from postfit_engine.arrays import Bools, Floats, Ints
 from postfit_engine.run import Run
-from postfit_engine.samplers.base import check_resolvable, out_of_scale
+from postfit_engine.samplers.base import OutOfScale, check_resolvable
 
 NEGLIGIBLE = 30.0  # the grid ends where the density has fallen by this many e-folds
 _RANGE, _FIRST_CELLS = 300.0, 150  # e-folds around a typical value, and how they are first cut
@@ -99,7 +99,7 @@ def find_mass(log_density: Callable[[Floats], Floats], typical: Floats, curvatur
         kept = values >= values.max() - NEGLIGIBLE - hidden
         cells = cells[:, kept]
         if not np.isfinite(values.max()) or cells.shape[1] > _MOST_CELLS:
-            raise out_of_scale()
+            raise OutOfScale
         parts = np.clip(np.ceil(step / finest - 0.2), 1, 24 if axes == 1 else 4).astype(np.int64)
         if (parts == 1).all():
             check_resolvable(float(values.max()))

@@ -15,7 +15,7 @@ from postfit_engine.numerics.elementary import LOG_2PI
 from postfit_engine.numerics.psis import pareto_smoothed
 from postfit_engine.run import Run, spans
 from postfit_engine.samplers import independence
-from postfit_engine.samplers.approximation import log_posterior, normal_approximation
+from postfit_engine.samplers.approximation import SEVERAL_MODES, log_posterior, normal_approximation
 from postfit_engine.samplers.base import Evidence, Sample, Sampler, check_resolvable, pass_work
 from postfit_engine.spec.model import SamplerSpec
 
@@ -51,7 +51,9 @@ class LaplaceSampler(Sampler):
 
     def __init__(self, model: Model, spec: SamplerSpec, rng: np.random.Generator, run: Run) -> None:
         super().__init__(model, spec, rng)
-        self.proposal = Proposal(*normal_approximation(model, run), heavy_share=0.05)
+        approximation = normal_approximation(model, run)
+        self.proposal = Proposal(approximation.mode, approximation.root, heavy_share=0.05)
+        self.flaw = SEVERAL_MODES if approximation.has_rivals else None
         points, log_weights = self._propose(_PILOT, run.between(0, 0.2))
         check_resolvable(float(log_weights.max()))
         if _HOPELESS < _efficiency(log_weights) < _GOOD:
@@ -103,7 +105,9 @@ class LaplaceSampler(Sampler):
                 self._log_weights = fresh
         draws = np.concatenate(kept, axis=2).reshape(d, chains * self.spec.draws)
         draws, p = np.ascontiguousarray(draws), len(self.model.prior.mean)
-        return Sample(draws[:p], draws[p:], warmup, thin, accepted / steps, trouble=self._trouble())
+        return Sample(
+            draws[:p], draws[p:], warmup, thin, accepted / steps, trouble=self.flaw or self._trouble()
+        )
 
     def _trouble(self) -> str | None:
         """A chain that has not yet met a region its proposal starves looks healthy. The weights do not."""

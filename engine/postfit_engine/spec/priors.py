@@ -19,16 +19,18 @@ class Weak(Spec):
 
 
 class Normal(Spec):
-    """A normal prior on the raw coefficients. Those that a map leaves out keep the `weak` prior."""
+    """A normal prior on the raw coefficients. Those that it leaves out keep the `weak` prior."""
 
     type: Literal["normal"] = "normal"
     mean: Real | list[Real] | dict[str, Real] = Field(
-        0.0, description="One number, one for each coefficient in order, or a map by name."
+        0.0,
+        description="One number for all but the intercept, a list for all in order, or a map by name.",
     )
     sd: Positive | list[Positive] | dict[str, Positive] | None = Field(
         None, description="Standard deviations, in any of the forms of `mean`."
     )
     covariance: list[list[Real]] | None = Field(None, description="A full matrix, in place of `sd`.")
+    textbook: bool = Field(False, description="Let one number cover the intercept too.")
 
     @model_validator(mode="after")
     def _has_one_spread(self) -> Self:

@@ -14,10 +14,13 @@ family the correction is zero: x is integrated out, and z is simply drawn.
     setup       fills them from a model
     system      the surrogate posterior, by `sparse` or (many more columns than rows) `wide` algebra
     target      the density above
-    hyper, nuts, local_scales, sweeps, variances      one update each
+    hyper, nuts, local_scales, sweeps, variances, row_scales      one update each
     covariance, coordinates      θ as covariance matrices
     chain       an iteration made of those updates
     tuning      fits the surrogate and the proposals
     revisit     returns to stored draws, for leave-one-out and the evidence
-    sampler     runs the chains
+    origins, modes      look for other modes, each of which gets a pilot of its own
+    chains      runs the chains of one mode
+    mixture     weighs the modes, and mixes their draws
+    sampler     puts those together
 """

@@ -122,6 +122,14 @@ class Variances(NamedTuple):
     squares: Floats  # scratch
 
 
+class Contests(NamedTuple):
+    """Rows that may be outliers in one mode and fitted in another."""
+
+    rows: Ints
+    rivals: Ints  # the row that each would most likely displace
+    leaps: Floats  # how far its log scale moves between the two
+
+
 class Tuning(NamedTuple):
     centres: Floats  # reference distributions for θ: in its own coordinates, and as variances
     roots: Floats
@@ -136,6 +144,8 @@ class Tuning(NamedTuple):
     adapting: bool
     hyper_work: Floats
     tree: Floats
+    has_row_scales: bool  # heavy tails are sampled through a scale for each row, and not by NUTS
+    contests: Contests
 
 
 class Trace(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 
 from postfit_engine.numerics.dense import copy
 from postfit_engine.numerics.jit import kernel
-from postfit_engine.samplers.latent import hyper, local_scales, nuts, sweeps, system, variances
+from postfit_engine.samplers.latent import hyper, local_scales, nuts, row_scales, sweeps, system, variances
 from postfit_engine.samplers.latent.arrays import Chain, Tally, Trace, Tuning, Variances
 from postfit_engine.samplers.latent.target import evaluate, update_gradient
 
@@ -26,11 +26,17 @@ def advance(
     for iteration in range(first, last):
         if len(by_group.counts):
             variances.update(chain, by_group, rng)
+        if tuning.has_row_scales:
+            row_scales.update(chain, tuning.roots[0], rng)
         if len(state.local):
             if tuning.sweeps:
                 sweeps.run(chain, tuning.sweeps, rng)
             local_scales.given_coefficients(chain, rng)
-        moved = iteration == first or len(by_group.counts) > 0 or len(state.local) > 0
+        if len(tuning.contests.rows):  # this leaves x out of date, so it follows the updates that read x
+            row_scales.jump(chain, tuning.contests, rng)
+        moved = (
+            iteration == first or tuning.has_row_scales or len(by_group.counts) > 0 or len(state.local) > 0
+        )
         if moved:
             outer, inner = evaluate(chain, moved)
             factorisations += 1

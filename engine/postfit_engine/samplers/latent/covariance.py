@@ -21,12 +21,20 @@ def fill_root(theta: Floats, q: int, root: Floats) -> None:
         root[i, i] = remaining
 
 
-def covariances(hyper: Floats, first: int, q: int) -> Floats:
+def covariance_roots(hyper: Floats, first: int, q: int) -> Floats:
     """Draws × q × q, for the term whose hyperparameters begin at row `first`."""
     roots = np.zeros((hyper.shape[1], q, q))
     _fill_roots(np.array(hyper[first:].T, order="C"), roots)
-    product: Floats = np.einsum("sik,sjk->sij", roots, roots)
-    return product
+    return roots
+
+
+def unconstrained(root: Floats) -> Floats:
+    """The inverse of `fill_root`, from any root of a covariance."""
+    lower = np.transpose(np.linalg.qr(root.T, mode="r"))
+    lower *= np.sign(lower.diagonal())
+    rows, columns = np.tril_indices(len(lower), -1)
+    rest = np.array([np.linalg.norm(lower[i, j + 1 :]) for i, j in zip(rows, columns, strict=True)])
+    return np.concatenate([np.log(np.linalg.norm(lower, axis=1)), np.arcsinh(lower[rows, columns] / rest)])
 
 
 @kernel

@@ -1,11 +1,12 @@
 """log p(y) by bridge sampling, in coordinates where the posterior is close to normal."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy import linalg, special
 
-from postfit_engine.arrays import Floats
+from postfit_engine.arrays import Bools, Floats
 from postfit_engine.model.shrinkage import Shrinkage
 from postfit_engine.numerics import bridge
 from postfit_engine.numerics.elementary import LOG_2PI
@@ -16,14 +17,22 @@ from postfit_engine.samplers.latent.revisit import log_targets
 from postfit_engine.samplers.latent.runner import Runner
 
 
-def bridged_evidence(runner: Runner, draws: Trace, run: Run) -> Evidence:
-    """Half the draws fit a normal proposal, and the other half are bridged to it."""
+def bridged_evidence(
+    runner: Runner, draws: Trace, run: Run, region: Callable[[Trace], Bools] | None = None
+) -> Evidence:
+    """Half the draws fit a normal proposal, and the other half are bridged to it. `draws.x` is overwritten.
+
+    With a `region` that holds all the draws, the integral is over that alone.
+    """
     coordinates = _Coordinates(runner)
     at_draws = coordinates.log_target(draws, False, run.between(0, 0.5))
     points, half = coordinates.of(draws), len(at_draws) // 2
     proposal = _Normal(points[:half], dense=len(runner.chain.state.theta))
     proposed = proposal.draw(len(points), runner.rng)
-    at_proposed = coordinates.log_target(coordinates.trace_of(proposed), True, run.between(0.5, 1))
+    visited = coordinates.trace_of(proposed)
+    at_proposed = coordinates.log_target(visited, True, run.between(0.5, 1))
+    if region is not None:
+        at_proposed[~region(visited)] = -np.inf
     first = at_draws[half:] - proposal.log_density(points[half:])
     return Evidence(*bridge.log_ratio(first, at_proposed - proposal.log_density(proposed)))
 
@@ -42,9 +51,7 @@ class _Coordinates:
         return np.hstack([trace.theta, self._scores(trace.local), log_variances, z])
 
     def trace_of(self, points: Floats) -> Trace:
-        theta, scores, ratios, z = (
-            np.ascontiguousarray(part) for part in np.split(points, self.cuts, axis=1)
-        )
+        theta, scores, ratios, z = (np.array(part, order="C") for part in np.split(points, self.cuts, axis=1))
         local = (
             -2 * special.log_ndtr(scores) if self.lasso else np.tan(math.pi / 2 * special.ndtr(scores)) ** -2
         )

@@ -18,7 +18,7 @@ from postfit_engine.numerics.elementary import exp
 from postfit_engine.numerics.jit import compiled, kernel
 from postfit_engine.run import Run, spans
 from postfit_engine.samplers.base import Integrated, Sample, evenly_spaced
-from postfit_engine.samplers.latent.covariance import covariances
+from postfit_engine.samplers.latent.covariance import covariance_roots
 from postfit_engine.samplers.latent.revisit import lines_of_influence
 from postfit_engine.samplers.latent.runner import Runner
 
@@ -74,15 +74,19 @@ class _Integrator:
     def __init__(self, model: Model, latent: Floats, hyper: Floats) -> None:
         self.data, self.latent = model.data, latent
         self.extras = extras_of(self.data.extras, hyper, self.data.rows)
-        self.constant = self.data.family.constant(self.data.rows.observed)
+        self.constant = self.data.family.constant(self.data.scored_rows.observed)
         self.work = np.empty((9, latent.shape[1]))
 
     def integrate(
         self, row: int, members: Ints, shares: Floats, place: Floats, variance: Floats
     ) -> tuple[Ints, Floats]:
         """A draw is at `place` on its line, where the prior is N(0, variance). `members` move by `shares`."""
-        last = np.argsort(members == row, kind="stable")
-        rows, shares = self.data.rows.take(members[last]), shares[last]
+        # The copy that is left out goes last, after any others of its row.
+        copies, own = self.data.copies[members], members == row
+        order = np.append(np.flatnonzero(copies > own), np.flatnonzero(own))
+        kept = np.append((copies - own)[order[:-1]], 1) / copies[order]
+        rows, shares = self.data.rows.take(members[order]), shares[order]
+        rows = rows.reweighted(rows.observed.weight * kept)
         base = rows.eta(self.latent) - shares * place
         loop, out = self.data.family.link.loops.across_draws, np.empty((1, len(place)))
         _log_ratio(loop, rows.observed, base, shares, self.extras, place, variance, self.work, out[0])
@@ -96,7 +100,8 @@ class _Term:
         sizes = [len(group.sds) * len(group.term.grouping.levels) for group in model.groups]
         first = len(model.prior.mean) + sum(sizes[:k])
         self.effects = latent[first : first + sizes[k]].reshape(len(term.columns), -1, latent.shape[1])
-        self.covariance = covariances(hyper, model.group_starts[k], len(term.columns))
+        roots = covariance_roots(hyper, model.group_starts[k], len(term.columns))
+        self.covariance = np.einsum("sik,sjk->sij", roots, roots)
         self._order = np.argsort(self.index, kind="stable")
         self._bounds = np.concatenate([[0], np.cumsum(np.bincount(self.index))])
 

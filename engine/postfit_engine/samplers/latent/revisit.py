@@ -51,13 +51,13 @@ def _row_times(table: Table, i: int, x: Floats) -> float:
 def log_targets(chain: Chain, by_group: Variances, points: Trace, whitened: bool, out: Floats) -> None:
     """log p(y, θ, z | local scales, ratios), with z integrated out when exact.
 
-    `points.x` holds z if `whitened`, and otherwise x, which is then replaced by z.
+    `points.x` holds z if `whitened`, and otherwise x. Each is replaced by the other.
     """
     z = chain.state.z
     for s in range(len(out)):
         out[s] = _go_to(chain, by_group, points, s, whitened)
         if not chain.surrogate.exact:
-            copy(points.x[s], z)
+            copy(points.x[s], chain.state.x if whitened else z)
             out[s] -= (len(z) * LOG_2PI + dot(z, z)) / 2
 
 

@@ -5,10 +5,11 @@ from copy import deepcopy
 
 import numpy as np
 
+from postfit_engine.arrays import Floats
 from postfit_engine.model.shrinkage import Shrinkage
 from postfit_engine.run import Run
-from postfit_engine.samplers.latent import nuts
-from postfit_engine.samplers.latent.arrays import Chain, Tally, Trace, Tuning
+from postfit_engine.samplers.latent import nuts, row_scales
+from postfit_engine.samplers.latent.arrays import Chain, Contests, Tally, Trace, Tuning
 from postfit_engine.samplers.latent.chain import advance
 from postfit_engine.samplers.latent.setup import Layout
 
@@ -31,6 +32,19 @@ class Runner:
         other.iteration_work = self.iteration_work
         return other
 
+    def switch_to_row_scales(self, contests: Contests, theta: Floats) -> None:
+        """Go on by Gibbs sampling, from the same point. `theta` has draws to size its slices by."""
+        chain, tuning = self.chain, self.tuning
+        self.chain = chain._replace(surrogate=self.layout.new_surrogate()._replace(exact=True))
+        self.tuning = tuning._replace(has_row_scales=True, contests=contests, references=0, trusted=False)
+        self.size_slices(theta)
+
+    def size_slices(self, theta: Floats) -> None:
+        """For moves along the axes alone, which leave ν to the row scales' update."""
+        self.tuning.powers[:], self.tuning.widths[:] = 0, 3 * theta.std(axis=0) + 1e-3
+        self.tuning.widths[row_scales.NU] = 0
+        self.tuning.roots[0] = np.linalg.cholesky(np.cov(theta.T) + 1e-8 * np.eye(theta.shape[1]))
+
     def advance(self, first: int, last: int, thin: int, trace: Trace, run: Run) -> Tally:
         total, position = np.zeros(len(Tally._fields)), first
         while position < last:
@@ -47,7 +61,14 @@ class Runner:
         each = (
             costs.solve + self.tuning.sweeps * costs.sweep + bool(len(self.variances.counts)) * costs.assemble
         )
-        factorise = costs.factorise + (not self.layout.exact) * costs.gradient
+        if self.tuning.has_row_scales:
+            jumps = min(len(self.tuning.contests.rows), row_scales.MOST_JUMPS)
+            each += (
+                (1 + row_scales.tries(len(self.layout.table.base))) * costs.gradient
+                + costs.assemble
+                + (jumps + bool(jumps)) * (costs.assemble + costs.factorise)
+            )
+        factorise = costs.factorise + (not self.chain.surrogate.exact) * costs.gradient
         return iterations * each + tally.factorisations * factorise + tally.gradients * costs.gradient
 
 
@@ -79,4 +100,6 @@ def initial_tuning(layout: Layout, chain: Chain) -> Tuning:
         adapting=True,
         hyper_work=np.zeros((5, d)),
         tree=np.zeros((0 if layout.exact else nuts.TREE_SIZE, 3, len(state.z))),
+        has_row_scales=False,
+        contests=Contests(rows=np.zeros(0, np.int64), rivals=np.zeros(0, np.int64), leaps=np.zeros(0)),
     )

@@ -1,6 +1,5 @@
 """Runs the chains, and turns their traces into a sample."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,16 +7,17 @@ import numpy as np
 from postfit_engine.arrays import Ints
 from postfit_engine.model.model import Model
 from postfit_engine.run import Run, spans
+from postfit_engine.samplers.approximation import SEVERAL_MODES
 from postfit_engine.samplers.base import Evidence, Integrated, Integrator, Sample, Sampler
-from postfit_engine.samplers.latent import lines, revisit
+from postfit_engine.samplers.latent import lines, mixture, revisit
 from postfit_engine.samplers.latent.arrays import Tally, Trace
+from postfit_engine.samplers.latent.chains import Chains
 from postfit_engine.samplers.latent.evidence import bridged_evidence
-from postfit_engine.samplers.latent.setup import Layout, new_trace
-from postfit_engine.samplers.latent.tuning import retune, scatter, tune
+from postfit_engine.samplers.latent.modes import contests_of, find_modes
+from postfit_engine.samplers.latent.setup import Layout
 from postfit_engine.spec.model import SamplerSpec
 
 _DIVERGENT_SHARE = 0.002  # of the iterations; beyond this, a region may be going unvisited
-_THREADS_PAY_FROM = 0.02  # work for one chain
 _FEWEST_STATES = 100
 
 
@@ -25,53 +25,60 @@ class LatentSampler(Sampler):
     def __init__(self, model: Model, spec: SamplerSpec, rng: np.random.Generator, run: Run) -> None:
         super().__init__(model, spec, rng)
         exact = model.data.family.normal and spec.method != "nuts"
-        self.name = "collapsed_gibbs" if exact else "nuts"
+        by_row_scales = model.data.family.heavy_tailed and spec.method != "nuts"
+        self.name = "collapsed_gibbs" if exact or by_row_scales else "nuts"
         self.layout = Layout(model, exact, run)
-        self._pilot, window = tune(self.layout, rng, run)
-        self._runners = [self._pilot.fork(own) for own in rng.spawn(spec.chains)]
-        for runner, start in zip(
-            self._runners, np.arange(spec.chains) * len(window.x) // spec.chains, strict=True
-        ):
-            scatter(runner, Trace(*(values[start] for values in window)))
-        self.work, self._last_theta = self._pilot.work, window.theta
+        search = find_modes(self.layout, rng, run)
+        # With several modes, a chain that started far out could land in the wrong one.
+        spread = 2.0 if len(search.modes) == 1 else 1.0
+        self._by_mode = [Chains(mode.pilot, mode.window, spec.chains, spread) for mode in search.modes]
+        self._pilot, self.work = search.modes[0].pilot, search.work
+        self._regions = mixture.Regions(self.layout, [mode.window for mode in search.modes])
+        self._rough_shares = search.shares
+        self._evidence_of_modes: Evidence | None = None
+        if model.data.family.heavy_tailed:
+            contests = contests_of(search.modes, run.between(1, 1))
+            for chains in self._by_mode if by_row_scales else ():
+                chains.switch_to_row_scales(contests)
+            self.flaw = SEVERAL_MODES if len(contests.rows) and not by_row_scales else None
 
     def draw(self, thin: int, run: Run) -> Sample:
         spec, state = self.spec, self._pilot.chain.state
         usual = 150 if len(state.local) or len(state.ratios) else 30
         warmup = usual * min(thin, 10) if spec.warmup is None else spec.warmup
-        if thin > spec.thin:  # the last run fell short, so learn from it and use every kind of move
-            retune(self._runners, self._last_theta)
-        trace, done = new_trace(state, spec.chains * spec.draws), np.zeros(spec.chains)
-
-        def run_chain(k: int) -> Tally:
-            def progress(fraction: float) -> None:
-                done[k] = fraction
-                run.progress(float(done.mean()))
-
-            own = Trace(*(values[k * spec.draws : (k + 1) * spec.draws] for values in trace))
-            reporting, share = replace(run, progress=progress), warmup / (warmup + thin * spec.draws)
-            self._runners[k].advance(-warmup, 0, thin, own, reporting.between(0, share))
-            return self._runners[k].advance(0, thin * spec.draws, thin, own, reporting.between(share, 1))
-
-        long = self._pilot.iteration_work * thin * spec.draws > _THREADS_PAY_FROM
-        tallies = Run(threads=run.threads if long else 1).map(run_chain, range(spec.chains))
-        self.work = self._pilot.work + sum(runner.work for runner in self._runners)
-        tally, iterations = Tally(*np.sum(tallies, axis=0).tolist()), len(trace.x) * thin
+        traces, tallies, count = [], [], len(self._by_mode)
+        for k, chains in enumerate(self._by_mode):
+            if thin > spec.thin:  # the last run fell short, so use every kind of move
+                chains.learn_from_last_run()
+            self.work -= chains.work
+            trace, tally = chains.run(warmup, spec.draws, thin, run.between(k / count, (k + 1) / count))
+            self.work += chains.work
+            traces.append(trace)
+            tallies.append(tally)
+        tally, iterations = Tally(*np.sum(tallies, axis=0).tolist()), count * len(trace.x) * thin
         trouble = None
+        if count > 1 and mixture.reaches_all(traces[0], self._regions, self._rough_shares):
+            trace, self._by_mode, self._evidence_of_modes = traces[0], self._by_mode[:1], None
+        elif count > 1:
+            pilots = [chains.pilot for chains in self._by_mode]
+            mixed = mixture.mix(
+                pilots, traces, self._regions, self._rough_shares, spec.chains, run.between(1, 1)
+            )
+            trace, self._evidence_of_modes, trouble = mixed.trace, mixed.evidence, mixed.trouble
         if tally.divergences > _DIVERGENT_SHARE * iterations:
             trouble = f"{tally.divergences:.0f} of {iterations} NUTS trajectories diverged"
-            for runner in self._runners:
-                runner.tuning.step[0] /= 2
-        self._last_theta = trace.theta
+            for chains in self._by_mode:
+                chains.halve_steps()
         hyper, by_group = np.ascontiguousarray(trace.theta.T), bool(len(state.ratios))
         return Sample(
             latent=self.layout.to_latent(trace.x),
             hyper=hyper,
             warmup=warmup,
             thin=thin,
-            acceptance_rate=None if self.layout.exact else tally.acceptance / iterations,
+            acceptance_rate=tally.acceptance / iterations if self.name == "nuts" else None,
             divergences=int(tally.divergences),
-            trouble=trouble,
+            trouble=self.flaw or trouble,
+            modes=len(self._by_mode),
             local_scales=trace.local.T,
             group_sigmas=np.ascontiguousarray(np.sqrt(trace.ratios.T) * np.exp(hyper[0]))
             if by_group
@@ -93,11 +100,13 @@ class LatentSampler(Sampler):
         )
 
     def evidence(self, sample: Sample, run: Run) -> Evidence:
+        if self._evidence_of_modes is not None:
+            return self._evidence_of_modes
         draws = self.layout.states(sample, self._evidence_draws(), with_latent=not self.layout.exact)
         return bridged_evidence(self._pilot, draws, run)
 
     def evidence_work(self) -> float:
-        return 2 * self._evidence_draws() * self._revisit_work()
+        return 2 * self._evidence_draws() * self._revisit_work() * (self._evidence_of_modes is None)
 
     def integrators(self) -> list[Integrator]:
         if self.layout.exact:

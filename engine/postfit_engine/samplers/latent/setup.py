@@ -49,7 +49,7 @@ class Layout:
         self.m = rows.z.size
         terms, self.place = _elimination_order(model)
         self.origin = np.concatenate([np.zeros(self.m), model.prior.mean])
-        if model.prior.root.ndim == 2 and model.data.design.has_intercept:
+        if model.prior.root.ndim == 2 and model.data.basis.has_intercept:
             self.origin[self.m :] = np.where(np.arange(self.p) == 0, model.data.centre, 0)
         self.table = self.table_of(rows)
         self.prior = self._prior(terms)

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from postfit_engine.arrays import Floats
-from postfit_engine.model.classical import starting_point
 from postfit_engine.model.scoring import differences
 from postfit_engine.run import Run
 from postfit_engine.samplers.approximation import no_valid_start
@@ -13,8 +12,8 @@ from postfit_engine.samplers.base import check_resolvable, evenly_spaced
 from postfit_engine.samplers.latent import system
 from postfit_engine.samplers.latent.arrays import Chain, Trace
 from postfit_engine.samplers.latent.coordinates import all_to_variances
-from postfit_engine.samplers.latent.runner import Runner, initial_tuning
-from postfit_engine.samplers.latent.setup import Layout, new_trace
+from postfit_engine.samplers.latent.runner import Runner
+from postfit_engine.samplers.latent.setup import new_trace
 from postfit_engine.samplers.latent.target import evaluate
 
 # Iterations in each window. The first kind slices along the axes, which needs no reference.
@@ -26,17 +25,10 @@ _SCATTER_LOSS = 50.0  # how far below the pilot, in log density, a chain may sta
 _WORTH_A_STEP = 0.3  # how much closer, in nats, the second reference must be to the posterior
 
 
-def tune(layout: Layout, rng: np.random.Generator, run: Run) -> tuple[Runner, Trace]:
-    """The pilot chain, and its last window of draws."""
-    model, chain = layout.model, layout.new_chain(layout.new_surrogate())
-    pilot, state = Runner(layout, chain, initial_tuning(layout, chain), rng), chain.state
+def tune(pilot: Runner, run: Run) -> Trace:
+    """Starts where the pilot stands. Returns its last window of draws."""
+    layout, chain, state = pilot.layout, pilot.chain, pilot.chain.state
     hyper_every, pilot.tuning = pilot.tuning.hyper_every, pilot.tuning._replace(hyper_every=1)
-    if layout.exact:
-        system.assemble(chain.table, chain.pattern, chain.surrogate)
-    else:
-        data = model.data
-        state.x[layout.m :] = starting_point(data.rows.x, data.centre, data.design.has_intercept)
-        state.x[:] -= layout.origin
     # Local scales and group variances take longer to settle, and more hyperparameters longer to learn.
     conditioned = bool(len(state.local) or len(state.ratios))
     stretch = 1 + len(state.theta) // 4 + conditioned
@@ -63,21 +55,22 @@ def tune(layout: Layout, rng: np.random.Generator, run: Run) -> tuple[Runner, Tr
     if not layout.exact:
         pilot.tuning.step[0] = math.exp(pilot.tuning.step[2])
     pilot.tuning = pilot.tuning._replace(adapting=False, hyper_every=hyper_every)
-    return pilot, trace
+    return trace
 
 
-def retune(runners: list[Runner], theta: Floats) -> None:
+def retune(runner: Runner, theta: Floats) -> None:
     """Fit the references afresh, to a whole run's draws."""
-    for runner in runners:
-        _fit_references(runner, theta, final=False)
+    _fit_references(runner, theta, final=False)
 
 
-def scatter(runner: Runner, draw: Trace) -> None:
+def scatter(runner: Runner, draw: Trace, spread: float) -> None:
     """Start a chain from one of the pilot's draws, but further out, so that R-hat has something to find."""
     state, tuning = runner.chain.state, runner.tuning
     for field, values in zip(Trace._fields, draw, strict=True):
         getattr(state, field)[:] = values
-    moved = tuning.centres[0] + 2 * tuning.roots[0] @ runner.rng.standard_normal(len(state.theta))
+    if spread == 1:
+        return
+    moved = tuning.centres[0] + spread * tuning.roots[0] @ runner.rng.standard_normal(len(state.theta))
     bounds = runner.chain.prior.bounds
     _move_towards(
         runner.chain, state.theta, np.clip(moved, bounds[:, 0] + 1, bounds[:, 1] - 1), _SCATTER_LOSS
@@ -145,19 +138,25 @@ def _fit_references(pilot: Runner, theta: Floats, final: bool) -> None:
     pilot.tuning = tuning._replace(references=2 if tighter or (cheap and not final) else 1, trusted=False)
 
 
-def _start_near_mode(pilot: Runner, run: Run) -> None:
-    """Fisher scoring at the current θ, then a step out to where a typical draw would be."""
-    chain, state = pilot.chain, pilot.chain.state
-    for _ in range(_SCORING_STEPS):
+def climb_latent(runner: Runner, run: Run, steps: int = _SCORING_STEPS) -> bool:
+    """Fisher scoring at the current θ. False if some row has no valid mean there."""
+    chain, state = runner.chain, runner.chain.state
+    for _ in range(steps):
         run.progress(0)
-        _fit_surrogate(pilot, state.theta[None], state.x[None])
+        _fit_surrogate(runner, state.theta[None], state.x[None])
         gain = _move_towards(chain, state.z, np.zeros(len(state.z)), 0.0)
-        pilot.work += pilot.layout.costs.factorise + 3 * pilot.layout.costs.gradient
-        if not math.isfinite(gain):
-            raise no_valid_start(pilot.layout.model)
-        if gain < 0.05:
+        runner.work += runner.layout.costs.factorise + 3 * runner.layout.costs.gradient
+        if not gain >= 0.05:
             break
-    _move_towards(chain, state.z, pilot.rng.standard_normal(len(state.z)), float(len(state.z)))
+    return math.isfinite(gain)
+
+
+def _start_near_mode(pilot: Runner, run: Run) -> None:
+    """Then step out to where a typical draw would be."""
+    if not climb_latent(pilot, run):
+        raise no_valid_start(pilot.layout.model)
+    z = pilot.chain.state.z
+    _move_towards(pilot.chain, z, pilot.rng.standard_normal(len(z)), float(len(z)))
 
 
 def _move_towards(chain: Chain, moving: Floats, goal: Floats, allowed_loss: float) -> float:

@@ -1,0 +1,223 @@
+"""Finds the posterior's modes. Chains that all start from one pilot cannot show that there is another.
+
+A *scout* climbs from each origin. Usually it soon enters the cloud of a known mode's draws, and stops. If it
+ends on a peak of its own that is not hopelessly low, it is tuned as a pilot for that mode.
+"""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from postfit_engine.arrays import Bools, Floats
+from postfit_engine.run import Run
+from postfit_engine.samplers.base import evenly_spaced
+from postfit_engine.samplers.latent import mixture, system
+from postfit_engine.samplers.latent.arrays import Contests, Trace
+from postfit_engine.samplers.latent.origins import Origin, other_origins, usual_origin
+from postfit_engine.samplers.latent.row_scales import SIGMA
+from postfit_engine.samplers.latent.runner import Runner, initial_tuning
+from postfit_engine.samplers.latent.setup import Layout, new_trace
+from postfit_engine.samplers.latent.target import evaluate
+from postfit_engine.samplers.latent.tuning import climb_latent, tune
+from postfit_engine.samplers.outliers import contested_rows, rivals_of
+
+_ROUNDS, _STRIDES = 20, 4
+_FIRST_STEP, _LAST_STEP = 0.5, 0.1  # of a climb, in θ
+_NEAR = 0.25  # in θ: two modes are never this close in every direction
+_HOPELESS = 30.0  # nats below the best peak, of which a wider mode could make up only a part
+_NEGLIGIBLE = 12.0  # nats below the heaviest mode's mass
+_WEIGHING_DRAWS = 300
+_PRESSED = 0.4  # the share of its draws, within an sd of a fence, that shows the ground to slope that way
+_OVERLAP = 0.1  # the share of a pilot's draws, within a known mode, that shows it to be the same one
+
+
+@dataclass(frozen=True)
+class Mode:
+    pilot: Runner
+    window: Trace  # the pilot's last draws
+    height: float  # of the target, with the latent vector integrated out as if it were normal
+    lower: Floats  # a box around the `_features` of its draws
+    upper: Floats
+
+    def holds(self, features: Floats) -> Bools:
+        return np.asarray(((self.lower <= features) & (features <= self.upper)).all(axis=1))
+
+
+@dataclass(frozen=True)
+class Search:
+    modes: list[Mode]  # those that matter, heaviest first
+    shares: Floats  # of the mass, roughly
+    work: float
+
+
+def find_modes(layout: Layout, rng: np.random.Generator, run: Run) -> Search:
+    runners = [_at_origin(layout, usual_origin(layout.model), rng)]
+    modes = [_tuned(runners[0], run.between(0, 0.8))]
+    run, rng = run.between(1, 1), rng.spawn(1)[0]
+    for origin in other_origins(layout.model, variances_are_clear=modes[0].pilot.tuning.trusted):
+        runners.append(scout := _at_origin(layout, origin, rng))
+        if not _climbs_to_new_peak(scout, origin.held, modes, run):
+            continue
+        peak = deepcopy(scout.chain.state)
+        found: Mode | None = _tuned(scout, run)
+        if found and _overlaps(
+            found, modes
+        ):  # it may only have slipped off its peak, across a shallow valley
+            runners.append(scout := _at_origin(layout, origin, rng))
+            scout.chain = scout.chain._replace(state=peak)
+            found = _tuned_behind_fences(scout, modes, run)
+        if found and not _overlaps(found, modes):
+            modes.append(found)
+    shares = np.ones(1)
+    if len(modes) > 1:
+        modes, shares = _weighty(modes, run)
+    return Search(modes, shares, work=sum(runner.work for runner in runners))
+
+
+def _at_origin(layout: Layout, origin: Origin, rng: np.random.Generator) -> Runner:
+    chain = layout.new_chain(layout.new_surrogate())
+    runner, state, bounds = (
+        Runner(layout, chain, initial_tuning(layout, chain), rng),
+        chain.state,
+        chain.prior.bounds,
+    )
+    state.theta[:] = np.clip(origin.theta, bounds[:, 0] + 1, bounds[:, 1] - 1)
+    state.x[layout.m :] = origin.beta
+    state.x[:] -= layout.origin
+    if layout.exact:
+        system.assemble(chain.table, chain.pattern, chain.surrogate)
+        runner.work += layout.costs.assemble
+    if origin.groups_are_far and len(state.ratios):
+        by_group, runner.variances = runner.variances, runner.variances._replace(counts=np.zeros(0))
+        _advance_with_theta_held(runner, 1, Run())
+        runner.variances = by_group
+    return runner
+
+
+def _tuned(pilot: Runner, run: Run) -> Mode:
+    window, d = tune(pilot, run), len(pilot.chain.state.theta)
+    features = _features(pilot.layout, window)
+    lower, upper = features.min(axis=0), features.max(axis=0)
+    margin = (upper - lower) / 3
+    margin[:d] = _NEAR
+    probe = pilot.fork(pilot.rng)
+    probe.chain.state.theta[:] = np.median(window.theta, axis=0)
+    return Mode(pilot, window, _height(probe), lower - margin, upper + margin)
+
+
+def _overlaps(found: Mode, known: list[Mode]) -> bool:
+    features = _features(found.pilot.layout, found.window)
+    return any(mode.holds(features).mean() > _OVERLAP for mode in known)
+
+
+def _tuned_behind_fences(scout: Runner, known: list[Mode], run: Run) -> Mode | None:
+    """The fences are in θ, half way to each known mode. None if the scout was on no peak after all."""
+    chain, theta = scout.chain, scout.chain.state.theta
+    bounds, fences = chain.prior.bounds.copy(), []
+    for mode in known:
+        gaps = theta - np.clip(theta, mode.lower[: len(theta)], mode.upper[: len(theta)])
+        if gaps[k := int(np.argmax(np.abs(gaps)))]:
+            fences.append((k, fence := theta[k] - gaps[k] / 2))
+            bounds[k] = np.clip(bounds[k], *((fence, None) if gaps[k] > 0 else (None, fence)))
+    scout.chain = chain._replace(prior=chain.prior._replace(bounds=bounds))
+    found = _tuned(scout, run)
+    scout.chain = chain
+    draws = found.window.theta
+    pressed = any(np.mean(np.abs(draws[:, k] - fence) < draws[:, k].std()) > _PRESSED for k, fence in fences)
+    return None if pressed else found
+
+
+def _features(layout: Layout, draws: Trace) -> Floats:
+    """What can differ between modes. Given θ, the latent vector has one, unless the tails are heavy."""
+    latent = draws.x if layout.model.data.family.heavy_tailed else draws.x[:, :0]
+    return np.hstack([draws.theta, np.log(draws.ratios), latent])
+
+
+def _point_of(runner: Runner) -> Trace:
+    return Trace(*(getattr(runner.chain.state, field)[None] for field in Trace._fields))
+
+
+def _height(runner: Runner) -> float:
+    runner.chain.state.z[:] = 0
+    runner.work += runner.layout.costs.factorise + (not runner.layout.exact) * runner.layout.costs.gradient
+    return sum(evaluate(runner.chain, False))
+
+
+def _advance_with_theta_held(runner: Runner, iterations: int, run: Run) -> None:
+    tuning, runner.tuning = runner.tuning, runner.tuning._replace(widths=np.zeros_like(runner.tuning.widths))
+    runner.advance(0, iterations, 1, new_trace(runner.chain.state, iterations), run)
+    runner.tuning = tuning
+
+
+def _climbs_to_new_peak(scout: Runner, held: tuple[int, ...], known: list[Mode], run: Run) -> bool:
+    """Short steps uphill. A sampler's long ones, from so far down, would jump between modes at random."""
+    layout, state = scout.layout, scout.chain.state
+    conditioned = bool(len(state.ratios) or len(state.local))
+    steps, height = np.full(len(state.theta), _FIRST_STEP), -np.inf
+    for turn in range(_ROUNDS):
+        if not layout.exact and not climb_latent(scout, run, steps=3 if turn else 10):
+            return False
+        if conditioned:
+            _advance_with_theta_held(scout, 3, run)
+        before, height = height, _step_uphill(scout, steps, held if turn < 2 else (), run)
+        here = _features(layout, _point_of(scout))
+        if any(mode.holds(here)[0] for mode in known):
+            return False
+        if turn > 2 and (np.abs(steps) <= _LAST_STEP).all() and height < before + 0.1:
+            break
+    # Heights that are conditional on other variances cannot be compared.
+    return conditioned or height > max(mode.height for mode in known) - _HOPELESS
+
+
+def _step_uphill(scout: Runner, steps: Floats, held: tuple[int, ...], run: Run) -> float:
+    """One round of compass search. `steps` keeps each axis's direction and length. Returns the height."""
+    theta, height = scout.chain.state.theta, _height(scout)
+    for k in (k for k in range(len(theta)) if k not in held):
+        run.progress(0)
+        start = theta[k]
+        for _ in range(2):
+            for _ in range(_STRIDES):
+                here, theta[k] = theta[k], theta[k] + steps[k]
+                if not (tried := _height(scout)) > height:
+                    theta[k] = here
+                    break
+                height = tried
+            if theta[k] != start:
+                break
+            steps[k] *= -1
+        if theta[k] == start:
+            steps[k] = np.copysign(max(abs(steps[k]) / 2, _LAST_STEP), steps[k])
+    return _height(scout)
+
+
+def contests_of(modes: list[Mode], run: Run) -> Contests:
+    """For a heavy-tailed family: the rows that any of these modes could be wrong to write off."""
+    layout = modes[0].pilot.layout
+    found: dict[tuple[int, int], float] = {}  # leaps, by row and rival
+    rows = layout.model.data.rows
+    for mode in modes:
+        latent = layout.to_latent(mode.window.x[evenly_spaced(len(mode.window.x), 100)])
+        contested, distances = contested_rows(
+            rows, latent, float(np.exp(np.median(mode.window.theta[:, SIGMA])))
+        )
+        if len(contested):
+            rivals = rivals_of(rows, latent, contested, run)
+            found |= dict(zip(zip(contested, rivals, strict=True), 2 * np.log(distances), strict=True))
+    contested, rivals = np.array(list(found), np.int64).reshape(-1, 2).T.copy()
+    return Contests(contested, rivals, leaps=np.array(list(found.values()), np.float64))
+
+
+def _weighty(modes: list[Mode], run: Run) -> tuple[list[Mode], Floats]:
+    """With their shares. Heaviest first, and without those that a rough weighing shows to be negligible."""
+    traces = [new_trace(mode.pilot.chain.state, _WEIGHING_DRAWS) for mode in modes]
+    for mode, trace in zip(modes, traces, strict=True):
+        mode.pilot.advance(0, _WEIGHING_DRAWS, 1, trace, run)
+    windows = [mode.window for mode in modes]
+    regions, draws = mixture.Regions(modes[0].pilot.layout, windows), mixture.joined([*windows, *traces])
+    masses = mixture.weigh([mode.pilot for mode in modes], regions, draws, _WEIGHING_DRAWS, run)
+    order = sorted(range(len(modes)), key=lambda k: -masses[k].log_value)
+    least = masses[order[0]].log_value - 3 * masses[order[0]].error - _NEGLIGIBLE
+    kept = [k for k in order if not masses[k].log_value + 3 * masses[k].error < least]
+    return [modes[k] for k in kept], special.softmax([masses[k].log_value for k in kept])
