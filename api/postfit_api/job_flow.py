@@ -20,7 +20,7 @@ from postfit_api.idempotency import IDEMPOTENCY_HEADER, JobRequest, idempotency_
 from postfit_api.requests import HasData, MatrixOfFit
 from postfit_api.responses import json_response, render_job
 from postfit_core import affording, jobs
-from postfit_core.datasets import NewDataset, open_table
+from postfit_core.datasets import Idempotency, NewDataset, open_table
 from postfit_core.job_states import UNFINISHED, Kind
 from postfit_core.lanes import choose_lane
 from postfit_core.presence import Capacity
@@ -112,7 +112,7 @@ class Submission:
             request_id=call.request_id,
             lifetime=_lifetime(kind, settings),
             memory_bytes=round(admission.cost.memory_bytes),
-            idempotency=None if key is None else jobs.Idempotency(key, asked.digest()),
+            idempotency=None if key is None else Idempotency(key, asked.digest()),
             fit_id=fit_id,
             compared_fit_ids=admission.compared_fit_ids,
             dataset=inline or getattr(body, "dataset_id", None),

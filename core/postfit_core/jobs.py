@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from postfit_core import totals
 from postfit_core.chunks import JOB_CHUNKS, REQUEST_CHUNKS, Bytes, batches
 from postfit_core.database import Database, Now
-from postfit_core.datasets import NewDataset, delete_unused_inline
+from postfit_core.datasets import Idempotency, NewDataset, delete_unused_inline
 from postfit_core.job_states import FITS, UNFINISHED, Kind, Lane, Status
 from postfit_core.limits import MEGABYTE, limit_named
 from postfit_core.problems import Conflict, NotFound, QueueFull
@@ -43,11 +43,6 @@ class Job(NamedTuple):
     error: bytes | None
     request: bytes
     result: bytes | None
-
-
-class Idempotency(NamedTuple):
-    key: str
-    request_digest: str
 
 
 class KeyTaken(Exception):
