@@ -2,8 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
+FLOORS := .venv-floors
+COMPILE := -c "from postfit_engine.precompile import compile_kernels; compile_kernels()"
 
-.PHONY: run test lint bench dev kernels lock
+.PHONY: run test test-floors lint bench dev kernels floors lock
 
 run: .venv/.installed
 	@exec $(BIN)/postfit serve
@@ -11,6 +13,9 @@ run: .venv/.installed
 # Tests that need Redis, PostgreSQL or Chromium are skipped where those are missing, unless CI is set.
 test: kernels
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+test-floors: floors
+	$(FLOORS)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .
@@ -26,7 +31,12 @@ dev: .venv/.installed-dev
 # Compiled once here, so that every process of the tests finds them in Numba's cache.
 kernels: dev
 	@echo "Loading the samplers. The first time, compiling them takes a few minutes."
-	@$(BIN)/python -c "from postfit_engine.precompile import compile_kernels; compile_kernels()"
+	@$(BIN)/python $(COMPILE)
+
+# The oldest release of each dependency that pyproject.toml allows. Their Numba needs a cache of its own.
+floors test-floors: export NUMBA_CACHE_DIR := $(CURDIR)/$(FLOORS)/kernels
+floors: $(FLOORS)/.installed
+	@$(FLOORS)/bin/python $(COMPILE)
 
 # After changing the dependencies in pyproject.toml. ARGS=--upgrade moves every pin.
 lock: $(BIN)/uv
@@ -45,3 +55,9 @@ $(BIN)/uv:
 .venv/.installed-dev: pyproject.toml requirements.lock | $(BIN)/uv
 	$(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/.installed
+
+$(FLOORS)/.installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(FLOORS)
+	$(BIN)/uv pip compile --quiet --upgrade --resolution lowest-direct pyproject.toml --output-file $(FLOORS)/floors.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(FLOORS) --constraint $(FLOORS)/floors.txt --editable '.[dev]'
+	@touch $@

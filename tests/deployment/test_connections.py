@@ -6,6 +6,7 @@ import socket
 import subprocess
 import time
 from contextlib import ExitStack, suppress
+from http.client import HTTPResponse
 from pathlib import Path
 
 import psutil
@@ -64,6 +65,13 @@ def read_to_the_end(connection):
     return bytes(received)
 
 
+def assert_healthy(connection):
+    connection.sendall(head("GET /health"))
+    with HTTPResponse(connection) as answer:
+        answer.begin()
+        assert (answer.status, json.load(answer)) == (200, {"status": "ok"})
+
+
 def is_open(service, connection):
     """At the service's end."""
     sockets = psutil.Process(service.api.popen.pid).net_connections()
@@ -73,14 +81,14 @@ def is_open(service, connection):
 def test_silent_and_half_sent_connections_are_closed(connect):
     silent = connect()
     half_sent = [connect(b"GET /health HTT"), connect(post_head()), connect(post_head() + BODY[:100])]
-    second_request = connect(head("GET /health"))
-    assert second_request.recv(4096).startswith(b"HTTP/1.1 200")
+    second_request = connect()
+    assert_healthy(second_request)
     second_request.sendall(b"GET /hea")
 
     assert read_to_the_end(silent) == b""
     for connection in (*half_sent, second_request):
         answer = read_to_the_end(connection)
-        assert b"HTTP/1.1 408" in answer and b"POSTFIT_STALL_SECONDS" in answer
+        assert answer.startswith(b"HTTP/1.1 408") and b"POSTFIT_STALL_SECONDS" in answer
 
 
 @pytest.mark.parametrize(
@@ -98,17 +106,17 @@ def test_a_byte_now_and_then_keeps_nothing_open(connect, beginning):
 
 def test_slow_uploads_long_waits_and_idle_connections_are_left_alone(service, connect):
     seconds, path = 2 * STALL_SECONDS, start(service.http, ENDLESS_FIT)
-    waiting, idle = connect(head(f"GET {path}", f"Prefer: wait={seconds}")), connect(head("HEAD /docs"))
-    assert idle.recv(4096).startswith(b"HTTP/1.1 200")
+    waiting, idle = connect(head(f"GET {path}", f"Prefer: wait={seconds}")), connect()
+    assert_healthy(idle)
     uploading = connect(post_head(len(BODY) + 4 * seconds * 1024))
     for _ in range(4 * seconds):
         uploading.sendall(b" " * 1024)
         time.sleep(0.25)
     uploading.sendall(BODY)
-    idle.sendall(head("GET /health"))
+    assert_healthy(idle)
 
     assert uploading.recv(4096).startswith(b"HTTP/1.1 202")
-    assert waiting.recv(4096).startswith(b"HTTP/1.1 200") and idle.recv(4096).startswith(b"HTTP/1.1 200")
+    assert waiting.recv(4096).startswith(b"HTTP/1.1 200")
     service.http.delete(path)
 
 
@@ -130,7 +138,7 @@ def test_more_idle_connections_than_open_files_keep_nobody_out(service, connect)
     for number in range(2 * OPEN_FILES):
         connect([b"", b"GET /hea", post_head()][number % 3])
         if number % 200 == 0:
-            assert connect(head("GET /health")).recv(4096).startswith(b"HTTP/1.1 200")
+            assert_healthy(connect())
     assert fit(service.client())
 
 

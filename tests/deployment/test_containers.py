@@ -114,16 +114,26 @@ def test_without_keys_a_container_answers_its_host_and_not_the_hosts_neighbours(
     assert statuses(published_on_loopback=True, api_keys="neighbour:key") == [200, 200]
 
 
+def copy_kernels(cache_dir):
+    """Lay out the kernels of this test run as they would be in this NUMBA_CACHE_DIR."""
+    if own := os.environ.get("NUMBA_CACHE_DIR"):
+        shutil.copytree(own, cache_dir)
+        return
+    for file in (ROOT / "engine").rglob("*.nb[ic]"):
+        folder = cache_dir / UserProvidedCacheLocator.get_suitable_cache_subpath(file.parent)
+        folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder)
+
+
 def test_any_uid_can_serve_on_a_read_only_root_from_the_images_kernels(tmp_path, as_root_of_a_namespace):
     kernels, writable = tmp_path / "kernels", tmp_path / "volume"
     writable.mkdir()
-    for file in (ROOT / "engine").rglob("*.nb[ic]"):
-        folder = kernels / UserProvidedCacheLocator.get_suitable_cache_subpath(file.parent)
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, folder)
+    copy_kernels(kernels)
     # As on another model of processor, one kernel has to be compiled, and cannot be saved.
-    missing = min(kernels.rglob("*.nbc"), key=lambda file: file.stat().st_size)
-    missing.unlink()
+    smallest = min(kernels.rglob("*.nbc"), key=lambda file: file.stat().st_size)
+    missing = list(smallest.parent.glob(f"{smallest.name.partition('-')[0]}-*"))
+    for file in missing:
+        file.unlink()
 
     script = (
         f"mount --bind {writable} {writable} && mount --bind {kernels} {kernels} && "
@@ -138,4 +148,4 @@ def test_any_uid_can_serve_on_a_read_only_root_from_the_images_kernels(tmp_path,
         assert "<html" in service.http.get(f"{path}/report").text
         assert service.http.get(f"{path}/draws?format=netcdf").is_success
     log = service.log.read_text()
-    assert f"data loaded from '{kernels}" in log and "saved to" not in log and not missing.exists()
+    assert f"data loaded from '{kernels}" in log and "saved to" not in log
