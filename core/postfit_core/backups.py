@@ -18,7 +18,7 @@ from postfit_core.chunks import BATCH_CHUNKS
 from postfit_core.database import Database, database_url
 from postfit_core.erasing import PAGE_BYTES, ErasableBytes
 from postfit_core.settings import Settings
-from postfit_migrations import SchemaError, stored_revision, upgrade, version_table
+from postfit_migrations import VERSION_TABLE, SchemaError, stored_revision, upgrade, version_table
 
 
 class BackupError(Exception):
@@ -74,8 +74,8 @@ def _restore_postgres(source: sa.Connection, settings: Settings, replace: bool) 
                     f"after {settings.lease_seconds:g} seconds."
                 )
             _require_replace(_has_data(target), replace)
-            names = [version_table(target) or "", *tables.metadata.tables]
-            target.exec_driver_sql(f"DROP TABLE IF EXISTS {', '.join(names)}")
+            upgrade(target)  # After which a table with one of Postfit's names is Postfit's.
+            target.exec_driver_sql(f"DROP TABLE {', '.join([VERSION_TABLE, *tables.metadata.tables])}")
         _copy(source, target)
         upgrade(target)
 

@@ -12,7 +12,12 @@ import orjson
 from starlette.concurrency import run_in_threadpool
 
 from postfit.service.api import listen, run_until_signalled, url_of
-from postfit.service.start import load_settings, open_database, require_temporary_folder
+from postfit.service.start import (
+    load_settings,
+    open_database,
+    require_heartbeat_file,
+    require_temporary_folder,
+)
 from postfit_api.context import Service
 from postfit_api.requests import EXAMPLE_FIT
 from postfit_api.routes.operations import check_ready
@@ -33,6 +38,7 @@ _STOP_SECONDS = 10
 def run_service(**options: Any) -> None:
     settings = load_settings(**options)
     require_temporary_folder()
+    require_heartbeat_file(settings)
     listener, db, broker = listen(settings), open_database(settings), PipeBroker()
     url = url_of(listener)
     print(f"Postfit is starting at {url}", flush=True)

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from pydantic_settings import SettingsError
 
 from postfit.service.refusal import refuse
+from postfit_core import heartbeat
 from postfit_core.brokers.redis import RedisBroker
 from postfit_core.database import Database, database_url
 from postfit_core.erasing import erase_earlier_deletions
@@ -76,6 +77,13 @@ def require_temporary_folder() -> None:
         tempfile.gettempdir()
     except FileNotFoundError:
         refuse("downloads and reports need a temporary folder. Make /tmp writable, or set TMPDIR.")
+
+
+def require_heartbeat_file(settings: Settings) -> None:
+    try:
+        heartbeat.beat(settings.heartbeat_file, 0)
+    except OSError as error:
+        refuse(f"POSTFIT_HEARTBEAT_FILE cannot be written: {error}")
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import signal
 import sys
 
-from postfit.service.start import load_settings, open_database, redis_broker
+from postfit.service.start import load_settings, open_database, redis_broker, require_heartbeat_file
 from postfit_core.brokers.pipes import PipeBroker
 from postfit_core.database import Database
 from postfit_core.lifetime import end_with_parent
@@ -14,6 +14,7 @@ from postfit_worker.worker import Worker
 
 def run_redis_worker() -> None:
     settings = load_settings()
+    require_heartbeat_file(settings)
     broker = redis_broker(settings)
     run_worker(Worker(new_worker_name(), settings, open_database(settings), broker))
 

@@ -111,6 +111,7 @@ def test_with_keys_any_host_name_will_do(api):
         ({"host": "0.0.0.0"}, "POSTFIT_API_KEYS"),
         ({"api_keys": "secret-key-without-a-name"}, "name:key"),
         ({"api_keys": "a:secret-key,b:secret-key"}, "twice"),
+        ({"heartbeat_file": "/dev/null/heartbeat"}, "POSTFIT_HEARTBEAT_FILE"),
         ({"limits__body_bites": 1}, "POSTFIT_LIMITS__BODY_BITES"),
     ],
     ids=str,
