@@ -5,10 +5,17 @@ import time
 from pathlib import Path
 
 from benchmarks import machine
-from benchmarks.sections import estimates, gamerman, peers, scale, wide
+from benchmarks.sections import agreement, estimates, gamerman, peers, scale, wide
 from benchmarks.tables import Options, write_into
 
-SECTIONS = {"peers": peers, "scale": scale, "gamerman": gamerman, "wide": wide, "estimates": estimates}
+SECTIONS = {
+    "peers": peers,
+    "scale": scale,
+    "gamerman": gamerman,
+    "wide": wide,
+    "estimates": estimates,
+    "agreement": agreement,
+}
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
 
 

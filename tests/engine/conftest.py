@@ -4,7 +4,7 @@ from threadpoolctl import threadpool_limits
 
 from postfit_engine.precompile import compile_kernels
 
-pytest.register_assert_rewrite("engine_tools")
+pytest.register_assert_rewrite("engine_tools", "joint_density")
 
 
 @pytest.fixture(scope="session", autouse=True)

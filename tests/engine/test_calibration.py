@@ -2,28 +2,27 @@
 
 Parameters are drawn from the prior, and data from them, by NumPy alone. If the sampler is right, the
 truth then has a uniform rank among its draws. The default priors depend on the data, so these give all
-theirs as numbers.
+theirs as numbers. This shows a bias of 0.18 sd; `joint_density.py` shows smaller ones.
 """
 
 import numpy as np
 import pytest
-from engine_tools import RUN, admitted, prior, respond
+from engine_tools import RUN, model_of, prior, respond
 from scipy import stats
 
-from postfit_engine.design.build import learn_design
-from postfit_engine.model.model import build_model
+from postfit_engine.families.base import shape_parameter
 from postfit_engine.parameters import name_parameters, reported_draws
 from postfit_engine.run import quiet_numerics
 from postfit_engine.samplers.choice import choose
 
-REPLICATES, DRAWS = 200, 60
+REPLICATES, DRAWS = 500, 60
 HALF_NORMAL = {"type": "half_normal", "scale": 1}
-NORMAL = prior("normal", sd=1)
+NORMAL = prior("normal", sd=1, textbook=True)
 
 
 def _extras(rng, family):
     """The family's own parameters, and the priors that they need."""
-    if family in ("gamma", "negative_binomial"):
+    if family in ("gamma", "negative_binomial", "inverse_gaussian"):
         return {"shape": rng.exponential() ** -2}, {}
     if family in ("gaussian", "student_t"):
         nu = {"nu": 1 + rng.gamma(2, 10)} if family == "student_t" else {}
@@ -52,7 +51,7 @@ def penalised(rng, family, kind, columns):
 
 
 def horseshoe(rng, family, columns):
-    x, tau = stats.zscore(rng.normal(size=(25, columns)), ddof=1), 0.1 * abs(rng.standard_cauchy())
+    x, tau = rng.choice([-1.0, 1.0], (40, columns)), 0.1 * abs(rng.standard_cauchy())
     beta = rng.normal(size=columns) / np.sqrt((tau * rng.standard_cauchy(columns)) ** -2 + 1)
     data = {"y": respond(rng, family, x @ beta)} | {f"x{j}": x[:, j] for j in range(columns)}
     chosen = prior("horseshoe", global_scale=0.1, slab_scale=1)
@@ -108,14 +107,18 @@ def group_variances(rng, _family):
         (regression, "poisson", (), "gamerman", 3),
         (regression, "negative_binomial", (), "nuts", 3),
         (regression, "student_t", (), "auto", 5),
+        (regression, "gamma", (), "auto", 4),
+        (regression, "inverse_gaussian", (), "auto", 5),
         (penalised, "gaussian", ("ridge", 20), "auto", 1),
         (penalised, "gaussian", ("lasso", 4), "auto", 5),
         (penalised, "gaussian", ("lasso", 66), "auto", 3),
         (penalised, "binomial", ("lasso", 4), "auto", 4),
-        (horseshoe, "poisson", (10,), "auto", 6),
+        (horseshoe, "binomial", (10,), "auto", 6),
         (grouped, "gaussian", (2,), "auto", 4),
         (grouped, "binomial", (1,), "auto", 3),
         (grouped, "negative_binomial", (0,), "auto", 4),
+        (grouped, "gamma", (0,), "auto", 4),
+        (grouped, "student_t", (1,), "auto", 4),
         (group_variances, "gaussian", (), "auto", 6),
     ],
 )
@@ -124,9 +127,10 @@ def test_the_truth_has_a_uniform_rank(rng, simulate, family, arguments, method, 
     for _ in range(REPLICATES):
         truth, data, formula, request = simulate(rng, family, *arguments)
         sampler = {"chains": 1, "draws": DRAWS, "method": method, "warmup": 30}
-        spec, table = admitted(data, formula, family=family, sampler=sampler, **request)
+        model, spec = model_of(data, formula, family=family, sampler=sampler, **request)
+        if family == "inverse_gaussian":  # the one prior that takes its unit from the data and has no field
+            model.data.extras = (shape_parameter(),)
         with quiet_numerics():
-            model = build_model(spec, learn_design(spec, table, RUN.limits)[1], RUN)
             sample = choose(model, spec.sampler, rng, RUN).draw(thin, RUN)
         draws = dict(zip(name_parameters(model).all, reported_draws(model, sample, 1)[:, 0], strict=True))
         below = [(np.sum(draws[name] < value), np.sum(draws[name] == value)) for name, value in truth.items()]

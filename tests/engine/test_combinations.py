@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from engine_tools import RUN, codes, fit_of, predictors, prior, respond
+from joint_density import Joint, assert_follows
 from numba.core.dispatcher import Dispatcher
 
 from postfit_engine.analyses.predictions import predict
@@ -14,6 +15,8 @@ from postfit_engine.run import Run
 from postfit_engine.spec.analyses import PredictionSpec
 
 PRIORS = ["weak", "normal", "flat", "diffuse", "unit_information", "g", "ridge", "lasso", "horseshoe"]
+# Enough to move the posterior, so that a sampler which ignored them would show.
+STRONG = {"normal": {"sd": 0.2}, "g": {"g": 2}, "horseshoe": {"global_scale": 0.05}}
 
 
 def _data(rng, family, n=72):
@@ -42,11 +45,12 @@ def _nothing_compiles_inside_a_job():
 @pytest.mark.parametrize("groups", ["", " + (1 | g)"])
 @pytest.mark.parametrize("kind", PRIORS)
 @pytest.mark.parametrize("family", FAMILY_MODULES)
-def test_it_converges_and_predicts(rng, family, kind, groups):
+def test_it_draws_from_the_right_density_and_predicts(rng, family, kind, groups):
     data = _data(rng, family)
-    chosen = prior(kind, sd=2) if kind == "normal" else prior(kind)
+    chosen = prior(kind, **STRONG.get(kind, {}))
     fitted = fit_of(data, "y ~ x0 + x1 + x2" + groups, family=family, priors=chosen)
     assert fitted.result.converged, fitted.diagnostics.verdict
+    assert_follows(fitted, Joint(data, family, chosen["coefficients"]))
     metrics = predict(fitted.posterior, pa.table(data), PredictionSpec(), RUN).metrics
     assert metrics.coverage > 0.85
     assert metrics.rmse**2 == pytest.approx(fitted.result.criteria.mse, rel=0.05)

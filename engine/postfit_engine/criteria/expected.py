@@ -37,7 +37,7 @@ def expected_responses(data: Data, sample: Sample, run: Run) -> tuple[Floats, fl
 
     first, second, with_y = np.sum(rows.scan(some, add_up, run.between(0, 0.2)), axis=0) / data.n
     explained = np.maximum(second - first**2, 0)
-    r2 = float(np.nanmean(explained / (2 * explained + average((y - middle) ** 2, copies) - 2 * with_y)))
+    r2 = float(np.mean(explained / (2 * explained + average((y - middle) ** 2, copies) - 2 * with_y)))
     vague = np.flatnonzero(~(second_moment / some.shape[1] <= (1 + _VAGUE**2) * fitted**2))
     if data.family.link.name != "identity" and some.shape[1] < sample.size and len(vague):
 
