@@ -1,6 +1,6 @@
 """What a broker does. SQL owns every job, so nothing sent here has to arrive.
 
-A ticket asks a worker to run the oldest job in a lane. Tickets are all alike, so a spare one does
+A ticket asks a worker to run the next job in a lane. Tickets are all alike, so a spare one does
 no harm, and the sweeper replaces lost ones by counting them against the queued rows.
 """
 
