@@ -72,8 +72,9 @@ def check_cross_validation(model: FittedModel, spec: CrossValidationSpec, schema
             raise ModelError(
                 f"{field} names '{column}', but the fit's data has the columns {listed(schema.names, 30)}."
             )
-    if spec.folds is not None and spec.folds > model.response.n_obs:
-        raise ModelError(f"folds is {spec.folds}, but the fit has only {model.response.n_obs} rows.")
+    rows = model.response.n_written_out or model.response.n_obs
+    if spec.folds is not None and spec.folds > rows:
+        raise ModelError(f"folds is {spec.folds}, but the fit has only {rows} rows.")
 
 
 def count_folds(model: FittedModel, spec: CrossValidationSpec, table: UnreadTable) -> int:

@@ -75,7 +75,7 @@ def of_contrasts(model: FittedModel, expressions: Sequence[str], threads: int) -
 
 def of_check(model: FittedModel, table_bytes: int, threads: int) -> Cost:
     rows, columns, correlated = model.response.n_obs, _all_columns(model), _correlated_cells(model.spec)
-    simulated = model.response.n_obs
+    simulated = model.response.simulated_cells
     replicates = min(_draws(model.spec), max(1000, 4e7 / simulated))
     batch_cells = min(simulated * replicates, max(2**22, simulated))
     batches = simulated * replicates / batch_cells
@@ -84,7 +84,7 @@ def of_check(model: FittedModel, table_bytes: int, threads: int) -> Cost:
         model,
         seconds=2.5e-8 * simulated * replicates + batches * each_batch,
         memory_bytes=table_bytes
-        + rows * (60 + 12 * columns)
+        + max(rows, simulated) * (60 + 12 * columns)
         + 160 * replicates
         + min(threads, batches) * (30 * batch_cells + 40 * correlated),
     )
@@ -156,13 +156,15 @@ def _of_posterior(spec: ModelSpec, size: DesignSize, threads: int) -> Cost:
     steps = _in_turn([sampling, Cost(design + _summary_seconds(draws, size.parameters + 1), 0)], threads)
 
     design_bytes = _NUMBER_BYTES * n * p
-    # Coefficients are held in the sampler's units and in the data's, and group effects need no such copy.
-    each_draw = 64 + _NUMBER_BYTES * (4.2 * (p + 1) + 2.3 * (size.parameters - p))
+    # Coefficients and slopes are copied on their way back to the data's units, and lone effects are not.
+    converted = p + 1 + sum(group.levels * group.columns for group in size.groups if group.columns > 1)
+    each_draw = 64 + _NUMBER_BYTES * (2.3 * (size.parameters + 1) + 1.9 * converted)
     scoring = 24 * _cells_in_blocks(n, draws, threads) * _is_scored_from_draws(spec, size)
     once_built = sampling.memory_bytes + draws * each_draw + scoring
     throughout = size.table_bytes + design_bytes + n * (110 + 50 * size.group_columns) + 100 * correlated
-    # While the design is being scaled, there are two of it.
-    memory = _SCRATCH_BYTES + throughout + 1000 * size.parameters + max(design_bytes, once_built)
+    # While the working columns are being made, there is a second design and perhaps a third.
+    building = design_bytes * (1 + size.needs_recoding)
+    memory = _SCRATCH_BYTES + throughout + 1000 * size.parameters + max(building, once_built)
     return Cost(steps.seconds, memory, steps.most_threads)
 
 
@@ -237,7 +239,9 @@ def _latent_iteration_seconds(spec: ModelSpec, size: DesignSize, work: LatentWor
     # A dear factorisation is made in one iteration of three.
     factorisations = math.ceil(hyperparameters / 4) * (0.5 if work.factorise > 1e-3 else 1.3)
     total = (factorisations + local) * work.factorise + work.solve
-    if not exact:
+    if family_named(spec.family, spec.link).heavy_tailed and spec.sampler.method != "nuts":
+        total += work.assemble + 2 * work.gradient  # It is normal, given a scale for each row.
+    elif not exact:
         total += (2 + 1.5 * factorisations) * work.gradient
     if size.variance_levels:
         total += work.assemble

@@ -115,7 +115,9 @@ async def compare(body: requests.ComparisonRequest, request: Request) -> Respons
         refitted = [
             (fit.model.spec, _size_of(fit))
             for fit in fits
-            if fit.model.has_evidence and fit.result().criteria.log_evidence is None
+            if fit.model.has_evidence
+            and fit.model.can_be_refitted
+            and fit.result().criteria.log_evidence is None
         ]
         expected = cost.of_comparison([fit.model for fit in fits], refitted, submission.capacity.threads)
         return Admission(expected, "Compare fewer fits at a time.", compared_fit_ids=body.fits)

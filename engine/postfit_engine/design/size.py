@@ -56,6 +56,7 @@ class DesignSize:
     table_bytes: int
     rows: int
     columns: int  # of the fixed effects
+    needs_recoding: bool = False  # as interactions do, and a factor in place of the intercept
     indicator_columns: int = 0  # those of them that a factor makes, and that are mostly zero
     groups: tuple[GroupSize, ...] = ()
     variance_levels: int = 0
@@ -77,7 +78,8 @@ class DesignSize:
 
 def measure(recipe: Recipe, fewest_columns: int, table: UnreadTable) -> DesignSize:
     """The recipe may be a draft. The table is read only if the formula has a factor or a grouping."""
-    smallest = DesignSize(table.bytes, table.rows, fewest_columns)
+    needs_recoding = not recipe.fixed.has_intercept or any(len(term) > 1 for term in recipe.fixed.terms)
+    smallest = DesignSize(table.bytes, table.rows, fewest_columns, needs_recoding)
     # The job meets such a fault before it builds anything, and can say in which row it is.
     with suppress(ModelError):
         return _with_levels(smallest, recipe, table)

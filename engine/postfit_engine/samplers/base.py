@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from postfit_engine import cost
 from postfit_engine.arrays import Floats, Ints
 from postfit_engine.errors import ModelError
 from postfit_engine.model.model import Model
@@ -84,7 +85,7 @@ def evenly_spaced(size: int, count: int) -> Ints:
 def pass_work(model: Model) -> float:
     """The work of the likelihood of all rows at one draw."""
     rows = model.data.rows
-    return 1e-9 * (3 * len(rows) + 0.05 * rows.x.size + 0.5 * rows.z.values.size)
+    return cost.likelihood_work(len(rows), rows.x.size, rows.z.values.size)
 
 
 class OutOfScale(ModelError):

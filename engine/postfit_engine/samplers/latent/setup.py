@@ -1,11 +1,11 @@
 """Lays a model out in the arrays that the kernels work on."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from postfit_engine import cost
 from postfit_engine.arrays import Floats, Ints
 from postfit_engine.errors import ModelError
 from postfit_engine.model.model import Model
@@ -29,17 +29,6 @@ from postfit_engine.samplers.latent.arrays import (
 # A column this full is quicker in the dense tail, along with all that follow it.
 _DENSE_SHARE, _DENSE_FROM = 0.15, 48
 _SPARSE_COLUMN = 0.08  # of the rows
-
-
-@dataclass(frozen=True)
-class Costs:
-    """Work, in estimated seconds."""
-
-    factorise: float
-    solve: float
-    gradient: float
-    sweep: float
-    assemble: float
 
 
 class Layout:
@@ -105,21 +94,20 @@ class Layout:
             terms=terms,
         )
 
-    def _costs(self) -> Costs:
-        n, p, tail, lengths = (
-            len(self.table.base),
-            self.p,
-            self.tail,
-            np.diff(self.pattern.starts).astype(np.int64),
+    def _costs(self) -> cost.LatentWork:
+        lengths, departures = np.diff(self.pattern.starts).astype(np.int64), self.table.departures
+        return cost.latent_work(
+            rows=len(self.table.base),
+            columns=self.p,
+            dense_columns=len(departures.dense),
+            scattered_values=self.table.z_values.size + len(departures.values),
+            effects=self.m,
+            sparse_entries=float(lengths.sum()),
+            sparse_products=float(lengths @ (lengths + 8)),
+            tail=self.tail,
+            wide=self.pattern.wide,
+            exact=self.exact,
         )
-        factorise = 1e-6 + 1e-9 * float(lengths @ (lengths + 8)) + 1e-9 * tail**2 * (2 + tail / 100)
-        solve = 2e-9 * float(lengths.sum()) + 2e-10 * tail**2 + 1e-8 * (self.m + p)
-        if self.pattern.wide:
-            factorise, solve = factorise + 1e-9 * n * p * (2 + n / 40), solve + 5e-10 * n * p
-        scattered = self.table.z_values.size + len(self.table.departures.values)
-        rows = n * (7e-9 + 5e-10 * len(self.table.departures.dense)) + 3e-9 * scattered
-        sweep = p * (8e-8 + 7e-10 * n) + (not self.exact) * (5 + min(p / 8, p * p / n)) * 6e-9 * n
-        return Costs(factorise, solve, 1e-6 + rows + 2 * solve, sweep, 3 * rows + 1e-9 * n * p * (3 + p / 30))
 
     def new_surrogate(self) -> Surrogate:
         """The Gaussian likelihood, which for other families tuning replaces. It is not yet assembled."""
