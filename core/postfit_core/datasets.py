@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field
 from postfit_core.chunks import DATASET_CHUNKS, batches, table_from_bytes, table_in_pieces, table_to_bytes
 from postfit_core.database import Database, Now
 from postfit_core.job_states import UNFINISHED, Kind
+from postfit_core.packing import packed, unpacked, unpacked_bytes
 from postfit_core.problems import Conflict, Invalid, NotFound, ServiceError
 from postfit_core.tables import ID_PATTERN, datasets, jobs, new_id
 from postfit_engine.design.size import UnreadTable
@@ -102,7 +103,7 @@ class NewDataset:
         warnings: Sequence[Notice] = (),
     ) -> None:
         self.id = new_id()
-        self.content = table_to_bytes(table)
+        self.content = table_to_bytes(stored := packed(table))
         columns = [
             _describe(field, column) for field, column in zip(table.schema, table.columns, strict=True)
         ]
@@ -110,6 +111,7 @@ class NewDataset:
             "name": name,
             "columns": columns,
             "warnings": [notice.model_dump() for notice in warnings],
+            "unpacked_bytes": unpacked_bytes(stored),
         }
         self._row = {
             "id": self.id,
@@ -198,7 +200,7 @@ def get_dataset(db: Database, owner: str, dataset_id: str) -> Dataset:
 def get_shape(db: Database, owner: str, dataset_id: str) -> Shape:
     with db.connect() as connection:
         row = _find(connection, owner, dataset_id)
-    return Shape(pa.ipc.read_schema(pa.py_buffer(row.arrow_schema)), row.n_rows)
+    return Shape(_schema_of(row), row.n_rows)
 
 
 def load_table(db: Database, dataset_id: str) -> pa.Table:
@@ -208,16 +210,21 @@ def load_table(db: Database, dataset_id: str) -> pa.Table:
         description = connection.scalar(_DESCRIPTION, {"id": dataset_id})
     if description is None:
         raise NotFound("It was deleted while it was being read.")
-    return with_notices(table, [Notice(**notice) for notice in orjson.loads(description)["warnings"]])
+    return with_notices(
+        unpacked(table), [Notice(**notice) for notice in orjson.loads(description)["warnings"]]
+    )
 
 
 def open_table(db: Database, owner: str, dataset_id: str) -> UnreadTable:
     """For a look at the values that holds few of them at a time."""
-    shape = get_shape(db, owner, dataset_id)
     with db.connect() as connection:
+        row = _find(connection, owner, dataset_id)
         length = DATASET_CHUNKS.length(connection, dataset_id, "table")
     return UnreadTable(
-        shape.schema, shape.rows, length, lambda: table_in_pieces(db, DATASET_CHUNKS, dataset_id, "table")
+        _schema_of(row),
+        row.n_rows,
+        length + orjson.loads(row.description).get("unpacked_bytes", 0),
+        lambda: map(unpacked, table_in_pieces(db, DATASET_CHUNKS, dataset_id, "table")),
     )
 
 
@@ -279,6 +286,10 @@ def _find(connection: sa.Connection, owner: str, dataset_id: str) -> sa.Row[Any]
     if not row:
         raise NotFound(f"There is no dataset {dataset_id[:64]!r}. It may have been deleted.")
     return row
+
+
+def _schema_of(row: sa.Row[Any]) -> pa.Schema:
+    return pa.ipc.read_schema(pa.py_buffer(row.arrow_schema))
 
 
 def _described(row: sa.Row[Any]) -> Dataset:

@@ -129,7 +129,20 @@ def test_what_an_upload_assumed_reaches_the_fit_and_the_prediction(client, line)
     fit = client.fit("y ~ town", "y,town\n1,Málaga\n2,Málaga\n4,León\n6,León\n".encode("cp1252"))
     assert "encoding" in [notice.code for notice in fit.result.warnings]
     found = line.predict(b"Title\n\nx,z\n0,5\n,\n1,7\n", type="mean")
+    assert found.mean == line.predict({"x": [0, None, 1]}, type="mean").mean
     assert "title_skipped" in [notice.code for notice in found.warnings]
+
+
+def test_typed_and_declared_columns_serve_every_analysis(client, tmp_path):
+    frame = pd.DataFrame(DATA).assign(plot=["1.1", "1.10", "2.5"] * 20, fold=[0.5, 1.5] * 30)
+    frame["g"] = pd.Categorical(frame["g"], list("fedcba"))
+    for data in (frame.to_csv(index=False).encode(), frame):
+        fit = client.fit("y ~ x + g + (1 | plot)", data)
+        assert [fold.n_test for fold in fit.cross_validate(group_by="plot").folds] == [20] * 3
+        assert [fold.fold for fold in fit.cross_validate(fold_column="fold").folds] == ["0.5", "1.5"]
+        assert fit.check("mean")["mean"].observed == pytest.approx(DATA["y"].mean())
+        assert "Intercept|plot[1.10]" in fit.summary()
+        assert "g[b]" in fit.save_report(tmp_path / "report.html").read_text()
 
 
 def test_dates_keep_their_meaning(client):

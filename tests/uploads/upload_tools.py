@@ -15,7 +15,7 @@ from postfit_core.chunks import table_from_bytes, table_to_bytes
 from postfit_core.limits import ServiceLimits
 from postfit_core.problems import Invalid
 from postfit_engine.design.build import learn_design
-from postfit_engine.design.table_notes import flaw_of, with_notices
+from postfit_engine.design.table_notes import flaw_of, notices_of, with_notices
 from postfit_engine.limits import Limits
 from postfit_engine.spec.model import ModelSpec
 
@@ -62,3 +62,15 @@ def parquet(table, **options):
     file = io.BytesIO()
     pq.write_table(table, file, compression="zstd", store_schema=False, **options)
     return file.getvalue()
+
+
+def csv_of(cells, delimiter=","):
+    return f"y{delimiter}g\n" + "".join(f"{row}{delimiter}{cell}\n" for row, cell in enumerate(cells))
+
+
+def levels(table, variable="g"):
+    return list(learn(f"y ~ 0 + {variable}", table)[0].factors[variable].levels)
+
+
+def codes_of(table):
+    return [notice.code for notice in notices_of(table)]

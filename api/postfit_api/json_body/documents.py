@@ -52,7 +52,7 @@ def read_request(body: bytes, limits: ServiceLimits, memory: Reservation | None 
                 f"Outside `data`, the body holds more than {limits.json_values:,} values. "
                 + limit_named("json_values")
             )
-        decoding.reserve_objects(others, "fields")
+        decoding.reserve_objects(others, "fields", briefly=False)
         fields = {name: _load(text, (name,), limits) for name, text in texts.items()}
         _check_depth(fields, limits)
         if data is None or data == Raw(b"null"):

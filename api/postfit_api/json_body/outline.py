@@ -16,8 +16,9 @@ from postfit_core.problems import Invalid
 T = TypeVar("T")
 Text = bytes | memoryview | Raw
 
-# What Python takes for a value, and beyond that for a list, an object or a key, each told by its mark.
-_BYTES_BY_MARK = {",": 80, "[": 100, "{": 200, ":": 60}
+# What Python takes for a value, and beyond that for text, a key, a list or an object, each told by its mark.
+_BYTES_BY_MARK = {",": 48, '"': 12, ":": 24, "[": 100, "{": 200}
+_MOST_BYTES_FOR_ONE = 100  # as in [{},{},…]
 
 
 class Key:
@@ -58,20 +59,24 @@ class Decoding:
         if self.memory:
             self.memory.reserve(use, size)
 
-    def reserve_objects(self, text: Text, use: str) -> None:
-        """For all of this text to be decoded at once."""
-        if self.memory:
-            marks = sum(size * _count(text, mark) for mark, size in _BYTES_BY_MARK.items())
-            self.reserve(use, 3 * len(text) + marks)
+    def reserve_objects(self, text: Text, use: str, briefly: bool = True) -> None:
+        """For all of this text to be decoded at once. Memory that is held briefly may be overstated."""
+        if not self.memory:
+            return
+        size = _MOST_BYTES_FOR_ONE * len(text)
+        if not briefly or size > self.memory.room // 8:
+            size = 2 * len(text) + sum(each * _count(text, mark) for mark, each in _BYTES_BY_MARK.items())
+        self.reserve(use, size)
 
     def outline(self, text: Text, use: str) -> Any:
         """`members_of`, for text of any size."""
         if self.memory:
+            # The members are among the commas, and those of an object also among the colons.
             is_object = re.match(rb"\s*\{", memoryview(text))
-            # Each key is an object beside its member. Most colons may lie deeper, but so do their rows.
-            self.reserve(use, (200 * _count(text, ":")) if is_object else 64 * _count(text, ","))
+            self.reserve(use, 200 * _count(text, ":") if is_object else 64 * _count(text, ","))
         members = members_of(text)
-        self.reserve(use, 200 * len(members) if isinstance(members, dict | list) else 0)
+        n_members = len(members) if isinstance(members, dict | list) else 0
+        self.reserve(use, (200 if isinstance(members, dict) else 64) * n_members)
         return members
 
 

@@ -109,7 +109,8 @@ def _read_column(name: str, text: Raw, row_names: list[str]) -> Column:
         return _column(name, cells)
     if not isinstance(cells, dict):
         raise Invalid(f"Column `{name:.80}` is not a list. `data` must be {_SHAPES}.")
-    _check_no_key_repeats(text, cells, f"Column `{name:.80}`")
+    if _may_repeat_a_key(text, cells):
+        by_key(members_of(text), f"Column `{name:.80}`")
     if any(isinstance(cells.get(key), list) for key in ("values", "levels")):
         try:
             return _declared(name, msgspec.convert(cells, _Categorical))
@@ -154,7 +155,8 @@ def _cells_by_name(texts: list[Raw], whole: Text, decoding: Decoding) -> dict[st
     for number, text in enumerate(texts, 1):
         if not isinstance(row := msgspec.json.decode(text), dict):
             raise Invalid(f"Row {number} of `data` is not an object. `data` must be {_SHAPES}.")
-        _check_no_key_repeats(text, row, f"Row {number} of `data`")
+        if _may_repeat_a_key(text, row):
+            by_key(members_of(text), f"Row {number} of `data`")
         rows.append(row)
         names.update(row)
         check_size(len(texts), len(names), decoding.limits)
@@ -198,10 +200,9 @@ def _from_lists(columns: Raw, data: Raw, decoding: Decoding) -> list[Column]:
     return [_column(name, [row[position] for row in rows]) for position, name in enumerate(names)]
 
 
-def _check_no_key_repeats(text: Raw, decoded: dict[str, Any], place: str) -> None:
-    # Every key has its colon, so only an object with colons to spare can have repeated one.
-    if bytes(text).count(b":") > len(decoded):
-        by_key(members_of(text), place)
+def _may_repeat_a_key(text: Raw, decoded: dict[str, Any]) -> bool:
+    """Every key has its colon, so only an object with colons to spare can."""
+    return bytes(text).count(b":") > len(decoded)
 
 
 def _column(name: str, cells: list[Any]) -> Column:

@@ -29,7 +29,8 @@ _DURATION = r"^-?\d{1,9} days?(,? \+?\d\d?:[0-5]\d:[0-5]\d(\.\d+)?)?$"
 _MARKS_TO_TRY = {None: ".,", "point": ".", "comma": ",."}
 _CODE_FOR_MISSING = re.compile(r"-?[0-9]+([.,][0-9]*)?")
 _PROBED_CELLS = 4000
-_REGION = r"^([A-Z]{2}|APAC|EMEA|LATAM)$"
+# Beside these, NA may be North America or Namibia. None is also the code of a state of the USA.
+_REGIONS = ["EU", "AF", "SA", "OC", "APAC", "EMEA", "LATAM", "US", "GB", "FR", "CN", "BR", "ZA", "BW", "AO"]
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,8 @@ class Reading:
 
 def read_cells(name: str, raw: pa.Array, options: ReadOptions, keep_typed: bool) -> Reading:
     """With `keep_typed`, fractions keep their spellings even if no two of these cells need them."""
+    if raw.null_count == len(raw):
+        return Reading(Column(name, pa.nulls(len(raw))))
     if len(raw) < 10 * _PROBED_CELLS or 2 * len(pc.unique(raw[:_PROBED_CELLS])) > _PROBED_CELLS:
         return _read(name, raw, options, keep_typed)
     # Where cells repeat, it is quicker to read each spelling once.
@@ -78,7 +81,7 @@ def _read(name: str, raw: pa.Array, options: ReadOptions, keep_typed: bool) -> R
             return Reading(Column(name, truths.cast(pa.bool_())))
     if all_match(cells, _DURATION):
         return Reading(Column(name, map_distinct(cells, days_of_duration, pa.float64())), is_duration=True)
-    for date_type in _DATE_TYPES:
+    for date_type in _DATE_TYPES if all_match(cells[:100], r"^\d{4}-") else ():
         if (dates := cast_all(cells, date_type)) is not None:
             return Reading(Column(name, dates))
     return Reading(Column(name, cells))
@@ -117,7 +120,7 @@ def with_marks_settled(readings: Sequence[Reading], delimiter: str, upload: Uplo
 
 
 def with_na_settled(column: Column, raw: pa.Array, quotes_mark_text: bool, upload: Upload) -> Column:
-    """Among labels NA may be one more, for North America or Namibia. `raw` is null where it is unquoted."""
+    """Among labels, NA may be one more. `raw` is null where it is unquoted."""
     markers = pa.array(upload.options.missing_values)
     if quotes_mark_text and pc.any(is_label := pc.is_in(raw, markers)).as_py():
         label = raw.filter(is_label)[0].as_py()
@@ -127,19 +130,15 @@ def with_na_settled(column: Column, raw: pa.Array, quotes_mark_text: bool, uploa
             f"If it means a missing value, pass missing={label}.",
         )
         return replace(column, values=pc.if_else(is_label, raw, column.values.cast(pa.string())))
-    has_na = raw.null_count or pc.any(pc.equal(raw, "NA")).as_py()
-    if has_na and not quotes_mark_text and _are_regions(column.values):
+    has_na = raw.null_count or pc.equal(raw, "NA").true_count
+    if has_na and not quotes_mark_text and len(regions := raw.filter(pc.is_in(raw, pa.array(_REGIONS)))):
         flaw = (
             f"Column {quoted(column.name)} has NA among codes such as "
-            f"{quoted(column.values.drop_null()[0].as_py())}, so it could be a code or a missing value. "
+            f"{quoted(regions[0].as_py())}, so it could be a code or a missing value. "
             "With the file, pass missing=NA if it is missing, or an empty missing= if it is a code."
         )
         return replace(column, flaw=flaw)
     return column
-
-
-def _are_regions(labels: pa.Array) -> bool:
-    return labels.null_count < len(labels) and all_match(labels, _REGION)
 
 
 def _cleaned(cells: pa.Array, missing: Sequence[str]) -> pa.Array:

@@ -1,6 +1,5 @@
 """CSV, TSV and aligned text: find the table, split it into cells, and give each column its type."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +16,7 @@ from postfit_api.uploads.summary_rows import check_no_summary_row
 from postfit_api.uploads.upload import Upload
 from postfit_core.limits import MEGABYTE, check_size
 from postfit_core.problems import Invalid
+from postfit_core.settings import usable_cores
 from postfit_engine.arrays import Bools
 from postfit_engine.formula.wording import quoted, suggestion
 
@@ -24,7 +24,8 @@ from postfit_engine.formula.wording import quoted, suggestion
 # 1.10. A larger one keeps those of a column in which two spellings are the same number.
 _FEW_CELLS = 100_000
 # Threads pay for columns this long.
-_MANY_ROWS, _THREADS = 20_000, min(os.cpu_count() or 1, 4)
+_MANY_ROWS, _THREADS = 20_000, min(usable_cores(), 4)
+_POOL = ThreadPoolExecutor(_THREADS, "columns")  # lasting threads reuse their memory
 
 
 def read_delimited(content: bytes, upload: Upload, is_sheet: bool = False) -> list[Column]:
@@ -36,7 +37,9 @@ def read_delimited(content: bytes, upload: Upload, is_sheet: bool = False) -> li
     upload.memory.reserve("table", 2 * len(content))
     content = without_last_lines(content.removesuffix(b"\x1a"), options.skip_last or 0)
     delimiter = "," if is_sheet else find_delimiter(content, upload)
-    text = Text(without_padding(content, delimiter), delimiter, is_sheet or options.quotes == "enclose")
+    text = Text(
+        without_padding(content, delimiter), delimiter, is_sheet or options.quotes == "enclose", upload.limits
+    )
     rows = classify(first_records(text, upload), options.missing_values)
     if not (is_sheet or options.delimiter):
         check_no_rival_delimiter(rows, delimiter)
@@ -51,7 +54,9 @@ def read_delimited(content: bytes, upload: Upload, is_sheet: bool = False) -> li
     n_rows = len(raw[0])
     if not n_rows:
         raise Invalid("The file has no rows of data.")
-    columns = _typed(raw, text, layout, upload, quotes_mark_text=not is_sheet and _quotes_text(text, layout))
+    quotes_mark_text = not is_sheet and _quotes_text(text, layout)
+    columns = _typed(raw, text, layout, upload, quotes_mark_text)
+    columns = [_as_text_if_marked(column, text, is_sheet, quotes_mark_text) for column in columns]
     if options.skip_last != 0:
         check_no_summary_row(columns, n_rows)
     return columns
@@ -65,16 +70,18 @@ def _reserve(text: Text, layout: Layout, upload: Upload) -> None:
         sum(int(np.count_nonzero(block == line_end)) for block in blocks) - layout.rows_above_data, 0
     )
     check_size(n_rows, width, upload.limits)
-    # The cells as text or as numbers, twice over, and scratch space for each column that is in hand.
+    # The cells as text or as numbers, a copy, and scratch space for each column in hand, as measured.
     table = max(len(content) + 4 * n_rows * width, 8 * n_rows * width)
-    upload.memory.reserve("table", 2 * table + min(_THREADS, width) * (table // width + 80 * n_rows))
+    scratch = 7 * len(content) // width + 40 * n_rows
+    upload.memory.reserve("table", 5 * table // 2 + min(_THREADS, width) * scratch)
 
 
 def _data_rows(raw: list[pa.ChunkedArray], names: list[str], upload: Upload) -> list[pa.ChunkedArray]:
     """Without the empty rows, or the headers of files that were joined end to end."""
-    is_empty = _rows_equal_to([""] * len(raw), raw)
+    firsts = pc.utf8_trim_whitespace(raw[0])
+    is_empty = _rows_equal_to([""] * len(raw), firsts, raw[1:])
     if len(raw) > 1:
-        is_header = _rows_equal_to(names, raw) & ~is_empty
+        is_header = _rows_equal_to(names, firsts, raw[1:]) & ~is_empty
     else:  # Above the last value, an empty line is how a missing one looks.
         is_header, is_empty = np.zeros_like(is_empty), np.logical_and.accumulate(is_empty[::-1])[::-1]
     is_data = ~(is_header | is_empty)
@@ -92,15 +99,12 @@ def _data_rows(raw: list[pa.ChunkedArray], names: list[str], upload: Upload) -> 
     return raw
 
 
-def _rows_equal_to(cells: Sequence[str], raw: list[pa.ChunkedArray]) -> Bools:
-    rows = np.arange(len(raw[0]))
-    for position, (cell, column) in enumerate(zip(cells, raw, strict=True)):
-        if not rows.size:
+def _rows_equal_to(cells: Sequence[str], firsts: pa.ChunkedArray, others: list[pa.ChunkedArray]) -> Bools:
+    is_equal: Bools = np.array(pc.equal(firsts, cells[0]).fill_null(False))
+    for cell, column in zip(cells[1:], others, strict=True):
+        if not (rows := np.flatnonzero(is_equal)).size:
             break
-        candidates = column.take(rows) if position else column
-        rows = rows[pc.equal(pc.utf8_trim_whitespace(candidates), cell).fill_null(False).to_numpy()]
-    is_equal = np.zeros(len(raw[0]), dtype=bool)
-    is_equal[rows] = True
+        is_equal[rows] = pc.equal(pc.utf8_trim_whitespace(column.take(rows)), cell).fill_null(False)
     return is_equal
 
 
@@ -109,6 +113,16 @@ def _quotes_text(text: Text, layout: Layout) -> bool:
     first_line = bytes(text.below(layout.rows_above_data)[:MEGABYTE]).lstrip().partition(b"\n")[0]
     quotes_everything = bool(layout.numeric) and first_line.count(b'"') >= 2 * len(layout.names)
     return text.has_quoting and b'"' in text.content and not quotes_everything
+
+
+def _as_text_if_marked(column: Column, text: Text, is_sheet: bool, quotes_mark_text: bool) -> Column:
+    """Labels that numbers would merge are no slope if the file itself calls them text."""
+    if not column.told_apart_as_typed:
+        return column
+    typed = pc.struct_field(column.values, "typed")
+    is_quoted = quotes_mark_text and f'"{typed.drop_null()[0].as_py()}"'.encode() in text.content
+    # Only a sheet's text cells can spell one number in two ways.
+    return Column(column.name, typed) if is_quoted or is_sheet else column
 
 
 def _typed(
@@ -126,8 +140,7 @@ def _typed(
             with_gaps[position] = cells
         return reading
 
-    with ThreadPoolExecutor(_THREADS) as threads:
-        readings = list((threads.map if n_rows >= _MANY_ROWS else map)(read, range(len(raw))))
+    readings = list((_POOL.map if n_rows >= _MANY_ROWS else map)(read, range(len(raw))))
     columns = with_marks_settled(readings, text.delimiter, upload)
     may_hold_na = with_gaps and options.missing is None and (quotes_mark_text or b"NA" in text.content)
     for position, reading in enumerate(readings):

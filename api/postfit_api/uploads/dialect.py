@@ -57,9 +57,15 @@ def without_padding(content: bytes, delimiter: str) -> bytes:
         padding = re.compile(_QUOTED + rb"|(?<=" + re.escape(mark) + rb') +(?=")')
     else:
         return content
+
+    def trimmed(block: bytes) -> bytes:
+        if delimiter == " " and b'"' not in block:  # several times quicker
+            return b"\n".join(b" ".join(line.split()) for line in block.splitlines())
+        return padding.sub(rb"\1", block)
+
     # Some lines at a time, since a substitution holds an object for each match.
     blocks = re.finditer(rb"(?s).{1,%d}[^\r\n]*" % MEGABYTE, content)
-    return b"".join(padding.sub(rb"\1", block[0]) for block in blocks)
+    return b"".join(trimmed(block[0]) for block in blocks)
 
 
 def _could_be_aligned(sample: str, upload: Upload) -> bool:
@@ -70,5 +76,8 @@ def _could_be_aligned(sample: str, upload: Upload) -> bool:
     rows = classify(list(enumerate(csv.reader(lines, delimiter=" "), 1)), upload.options.missing_values)
     if not rows or (body := Body(rows)).width < 2:
         return False
-    is_even = all(len(row.cells) == body.width for row in rows) and not {",", "\t"} & set(sample)
-    return bool(is_even or body.numeric or '" "' in sample or "  " in sample)
+    is_even = [len(row.cells) == body.width for row in rows]
+    if sum(is_even) < len(rows) / 3:
+        return False
+    is_plain = all(is_even) and not {",", "\t"} & set(sample)
+    return bool(is_plain or body.numeric or '" "' in sample or "  " in sample)

@@ -9,11 +9,12 @@ from typing import Self
 
 import pyarrow as pa
 
-from postfit_core.limits import MEGABYTE, ServiceLimits, limit_named
+from postfit_core.limits import ServiceLimits, limit_named
 from postfit_core.problems import TooLarge, Unavailable
 
 _LONGEST_WAIT_SECONDS = 20
-_WORTH_RETURNING = 64 * MEGABYTE
+# Arrow keeps freed memory for its next use, which is much quicker. Past this share, it is made to return it.
+_KEPT_SHARE = 1 / 8
 
 
 class _Budget:
@@ -41,7 +42,7 @@ class Reservation:
         with self._budget.changed:
             held = self._budget.held.pop(self, 0)
             self._budget.changed.notify_all()
-        if held > _WORTH_RETURNING:
+        if held > _KEPT_SHARE * self._budget.size:
             pa.default_memory_pool().release_unused()
 
     @property

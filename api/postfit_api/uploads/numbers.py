@@ -1,4 +1,4 @@
-"""Cells as numbers, in either convention for the decimal mark, and whether numbers lose any of their meaning.
+"""Cells as numbers, in either convention for the decimal mark, and whether that loses anything.
 
 Patterns are slow on millions of cells, so most questions are first put to the bytes of the whole column.
 """
@@ -28,7 +28,7 @@ _FEW = 16  # NumPy finds so few values by comparing with each, which is quicker 
 def _number_pattern(decimal: str, thousands: str) -> str:
     separator = f"[{thousands}{_SPACERS}]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({separator}\d{{3}})+|[1-9]\d?(,\d\d)+,\d{{3}})"  # the last is India's
-    return rf"^[-+−]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity))$"
+    return rf"^[-+−]?(({whole}([{decimal}]\d*)?|[{decimal}]\d+)([eE][-+]?\d+)?|(?i:inf|infinity|nan))$"
 
 
 NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
@@ -46,7 +46,8 @@ def to_numbers(cells: pa.Array, decimal_mark: str) -> Numbers | None:
     if not _first_matches(cells, NUMBER[decimal_mark]):
         return None
     plain = cells if decimal_mark == "." else _with_marks_swapped(cells)
-    if is_dressed := (values := _parsed(plain)) is None:
+    values = _parsed(plain)
+    if is_dressed := values is None:  # as 1,234.5 and +3 are
         if not all_match(cells, NUMBER[decimal_mark]):
             return None
         undressed = pc.replace_substring_regex(plain, rf"^\+|[,{_SPACERS}]", "")
@@ -58,12 +59,10 @@ def to_numbers(cells: pa.Array, decimal_mark: str) -> Numbers | None:
         present, numbers = plain.drop_null(), values.drop_null()
     is_padded, is_unusual = _unusual_cells(present, pa.types.is_integer(numbers.type))
     as_array = numbers.to_numpy()
-    may_be_code = is_padded | (as_array >= 1e19)
-    if (
-        may_be_code.any()
-        and pc.match_substring_regex(present.filter(may_be_code), r"^(0\d+|\d{20,})$").true_count
-    ):
-        return None
+    if (may_be_code := is_padded | (as_array >= 1e19)).any():
+        codes = pc.match_substring_regex(present.filter(may_be_code), r"^(0\d+|\d{20,})$")
+        if codes.true_count:
+            return None
     return Numbers(values, _merge_spellings(present, as_array, is_unusual | is_dressed))
 
 
@@ -131,9 +130,8 @@ def _unusual_cells(plain: pa.Array, is_whole: bool) -> tuple[Bools, Bools]:
             )
     is_unusual |= is_padded
     if text.max() > _NINE:
-        is_unusual[np.searchsorted(bounds[1:], np.flatnonzero(text > _NINE), side="right")] = (
-            True  # exponents
-        )
+        with_exponent = np.searchsorted(bounds[1:], np.flatnonzero(text > _NINE), side="right")
+        is_unusual[with_exponent] = True
     return is_padded, is_unusual if has_fixed_decimals and not is_unusual.any() else is_unusual | ends_in_zero
 
 
@@ -141,8 +139,10 @@ def _merge_spellings(cells: pa.Array, values: Floats | Ints, is_unusual: Bools) 
     """Of two spellings of a number, one at least is unusual."""
     if not is_unusual.any():
         return False
-    ordered = np.sort(values) if np.count_nonzero(is_unusual) > len(values) / 4 else None
-    doubted = values[is_unusual] if ordered is None else ordered[1:][ordered[1:] == ordered[:-1]]
+    doubted = values[is_unusual]
+    if len(doubted) > len(values) / 4:  # as with long fractions, of which few repeat
+        ordered = np.sort(values)
+        doubted = ordered[1:][ordered[1:] == ordered[:-1]]
     if not doubted.size:
         return False
     doubted = np.unique(doubted)

@@ -38,7 +38,7 @@ def read_parquet(content: bytes, upload: Upload) -> list[Column]:
             f"The Parquet file uses a type or a feature that cannot be read: {quoted(str(error))}. "
             "Save it with plainer types, such as Int64 or String for Int128."
         ) from None
-    except (pa.ArrowException, OSError, UnicodeDecodeError, IndexError) as error:
+    except (pa.ArrowException, OSError, ValueError, LookupError) as error:
         raise Invalid(f"The Parquet file is damaged: {quoted(str(error))}.") from None
     if columns and columns[-1].name == _PANDAS_INDEX:
         # pandas' row names come last, and named. They are treated like those of any other format.

@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from postfit_api.uploads.layout import Layout, Record
 from postfit_api.uploads.upload import Upload
-from postfit_core.limits import MEGABYTE, check_size
+from postfit_core.limits import MEGABYTE, ServiceLimits, check_size
 from postfit_core.problems import Invalid
 from postfit_engine.formula.wording import quoted
 
@@ -32,6 +32,7 @@ class Text:
     content: bytes  # UTF-8
     delimiter: str
     has_quoting: bool
+    limits: ServiceLimits
 
     def records(self, strict: bool = False) -> Iterator[tuple[Record, int]]:
         """Each record, and the byte at which it ends."""
@@ -40,6 +41,8 @@ class Text:
         def lines() -> Iterator[str]:
             nonlocal end
             for line in io.TextIOWrapper(io.BytesIO(self.content), "utf-8", newline=""):
+                if len(line) > MEGABYTE:  # before it becomes an object for each cell
+                    check_size(1, line.count(self.delimiter) + 1, self.limits)
                 end += len(line.encode())
                 yield line
 

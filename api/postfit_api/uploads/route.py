@@ -7,6 +7,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import Field, ValidationError
+from python_multipart.exceptions import FormParserError
 from starlette.datastructures import UploadFile
 
 from postfit_api.context import Caller
@@ -93,7 +94,11 @@ async def _receive_form(
     request: Request, options: UploadOptions, memory: Reservation
 ) -> tuple[bytes, UploadOptions]:
     """The form's one file, and the options with the form's other fields laid over them."""
-    async with request.form(max_files=1, max_fields=100) as form:
+    try:
+        form = await request.form(max_files=1, max_fields=100)
+    except FormParserError as error:  # which Starlette lets through before 1.8
+        raise Invalid(f"The body is not the multipart form that its Content-Type says: {error}.") from None
+    async with request.form():  # closes the file
         parts = form.multi_items()
         if not (file := next((part for _, part in parts if isinstance(part, UploadFile)), None)):
             raise Invalid("The form holds no file. Send it as curl -F file=@data.csv does.")

@@ -28,6 +28,7 @@ from postfit_engine.formula.wording import quoted
 
 # With more distinct values than this, a column holds codes or free text, whose letter case may matter.
 _MOST_LEVELS = 1000
+_BYTES_FOR_A_LONG_NUMBER = 100
 
 
 def tidy(read: list[Column], upload: Upload) -> pa.Table:
@@ -74,6 +75,7 @@ def _in_engine_type(column: Column, upload: Upload) -> Column:
             if not getattr(kind, "scale", 0):
                 with suppress(pa.ArrowInvalid):
                     return replace(column, values=values.cast(pa.int64()))
+                upload.memory.reserve(f"digits of {name}", _BYTES_FOR_A_LONG_NUMBER * len(values))
                 return long_numbers(name, in_one_piece(values.cast(pa.string())))
             # By way of text, which gives the nearest double as a CSV file would.
             values = values.cast(pa.string()).cast(pa.float64())

@@ -20,7 +20,7 @@ from postfit_engine.formula.wording import quoted
 _CONVERTER = Path(__file__).with_name("sheet_to_csv.py")
 # Generous for any honest workbook of a given unpacked size.
 _BASE_MEMORY, _MEMORY_PER_BYTE = 512 * MEGABYTE, 20
-_LEAST_MEMORY, _LEAST_MEMORY_PER_BYTE = 96 * MEGABYTE, 4
+_LEAST_MEMORY, _LEAST_MEMORY_PER_BYTE = 128 * MEGABYTE, 8
 _BASE_SECONDS, _BYTES_PER_SECOND = 60, MEGABYTE
 
 
@@ -28,8 +28,9 @@ def read_workbook(content: bytes, upload: Upload) -> list[Column]:
     size = _unpacked_size(content)
     upload.check_unpacked(size)
     options = upload.options
-    memory = min(_BASE_MEMORY + _MEMORY_PER_BYTE * size, upload.memory.room)
-    upload.memory.reserve("sheet", max(memory, _LEAST_MEMORY + _LEAST_MEMORY_PER_BYTE * size))
+    least = _LEAST_MEMORY + _LEAST_MEMORY_PER_BYTE * size
+    memory = max(least, min(_BASE_MEMORY + _MEMORY_PER_BYTE * size, upload.memory.room // 2))
+    upload.memory.reserve("sheet", memory)
     # The text is held twice as it is collected, and the converter has the rest.
     most_bytes = min(upload.limits.body_bytes, memory // 8)
     request = {

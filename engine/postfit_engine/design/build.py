@@ -19,10 +19,11 @@ from postfit_engine.design.outline import check_columns, check_new_data, outline
 from postfit_engine.design.recipe import Effects, GroupingRecipe, Recipe
 from postfit_engine.design.rows import Rows, positions_with_values
 from postfit_engine.design.table_notes import notices_of
+from postfit_engine.design.text_checks import slopes_of_labels
 from postfit_engine.design.variables import Column, Variables
 from postfit_engine.errors import ModelError, listed
 from postfit_engine.families.base import family_named
-from postfit_engine.formula.labels import repeat_a_number
+from postfit_engine.formula.labels import spellings_of_one_number
 from postfit_engine.formula.parser import parse_stored
 from postfit_engine.formula.tree import Name, names_under
 from postfit_engine.formula.wording import clipped, quoted
@@ -189,7 +190,7 @@ class _Builder:
     def _typed_labels(self) -> tuple[str, ...]:
         names = [name for name in self.recipe.used_columns if self.variables.rows.has_typed_labels(name)]
         for variable, factor in self.factors.known.items():
-            if factor.from_text and repeat_a_number(factor.levels):
+            if factor.from_text and spellings_of_one_number(factor.levels):
                 names += names_under(parse_stored(variable))
         return tuple(dict.fromkeys(names))
 
@@ -287,14 +288,15 @@ class _Builder:
         return np.flatnonzero(is_dropped)
 
     def _warnings(self, dropped: Ints) -> tuple[Notice, ...]:
+        doubts = (*self.factors.warnings, *slopes_of_labels(self.numeric, self.variables.rows))
         if not dropped.size:
-            return tuple(self.factors.warnings)
+            return doubts
         gaps, numbers = _gaps(self.recipe, self.table, dropped), listed((dropped + 1).tolist())
         detail = (
             f"Dropped {dropped.size:,} of {self.table.num_rows:,} rows for missing values in {gaps}. "
             f"The rows, counted from 1: {numbers}."
         )
-        return (Notice(code="rows_dropped", detail=detail), *self.factors.warnings)
+        return (Notice(code="rows_dropped", detail=detail), *doubts)
 
 
 def _counted_no_times(recipe: Recipe, table: pa.Table) -> Bools:

@@ -17,6 +17,7 @@ from postfit_engine.formula.wording import clipped, quoted
 LIKE_A_NUMBER = r"^\s*[-+−(]?[$€£¥]?\s?[-+]?[.,]?\d[\d.,'\x{a0}\x{202f} ]*([eE][-+]?\d+)?\s?[-%$€£)]?\s*$"
 # Ever stricter. The odd cell is the first to fail the loosest pattern that any cell fails.
 _PATTERNS = (LIKE_A_NUMBER, r"^[-+]?[\d.,]+([eE][-+]?\d+)?$", r"^[^,]*$")
+_DOTTED_DATE = r"^\d+\.\d\d?\.\d+$"
 _KEY = b"postfit.odd_cell"
 _SAMPLE = 1000
 
@@ -57,5 +58,6 @@ def odd_cell_error(name: str, cause: str) -> ModelError:
 def _looks_numeric(column: pa.ChunkedArray) -> bool:
     sample = column.slice(0, _SAMPLE).drop_null()
     is_number = pc.match_substring_regex(sample, LIKE_A_NUMBER)
+    is_number = pc.and_not(is_number, pc.match_substring_regex(sample, _DOTTED_DATE))
     # Two spellings, such as "0" and "1", are the levels of a factor or of a binary response.
     return bool(pc.sum(is_number, min_count=0).as_py() > len(sample) / 2 and len(pc.unique(column)) > 2)

@@ -1,5 +1,7 @@
 """Text that is probably not meant as a factor. Writing `factor(x)` skips the refusals."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +11,8 @@ from postfit_engine.design.odd_cells import LIKE_A_NUMBER, describe_odd_cell, od
 from postfit_engine.design.rows import Rows
 from postfit_engine.design.variables import dates_need_a_reading
 from postfit_engine.errors import ModelError
-from postfit_engine.formula.labels import Labels
+from postfit_engine.formula.labels import Labels, spellings_of_one_number
+from postfit_engine.formula.parser import parse_stored
 from postfit_engine.formula.tree import Name
 from postfit_engine.formula.wording import quoted, shown
 from postfit_engine.results.base import Notice
@@ -53,21 +56,37 @@ def check_is_categorical(column: Name, labels: Labels, rows: Rows) -> None:
 
 
 def doubtful_levels(name: str, labels: Labels) -> Notice | None:
-    """Point out a blank level, or two that differ only in letter case or in the spaces around them."""
+    """Point out a blank level, or two that differ only in letter case, in spaces, or as 5 and 5.0 do."""
     if any(not level.strip() for level in labels.levels):
         return Notice(
             code="blank_level",
             detail=f"{name} has blank text, which is fitted as a level. If it means missing, send null.",
         )
+    twins = spellings_of_one_number(labels.levels)
+    if twins and all(twin.isdecimal() for twin in twins) and int(twins[0][:100]) != int(twins[1][:100]):
+        twins = None  # long ids, which only a double would confuse
     seen: dict[str, str] = {}
     for level in labels.levels:
-        if (twin := seen.setdefault(level.strip().casefold(), level)) != level:
-            return Notice(
-                code="similar_levels",
-                detail=f"{name} has the levels {quoted(twin)} and {quoted(level)}, which are fitted as "
-                "different. If they are the same, spell them alike.",
+        if (first := seen.setdefault(level.strip().casefold(), level)) != level:
+            twins = first, level
+            break
+    if twins is None:
+        return None
+    return Notice(
+        code="similar_levels",
+        detail=f"{name} has the levels {quoted(twins[0])} and {quoted(twins[1])}, which are fitted as "
+        "different. If they are the same, spell them alike.",
+    )
+
+
+def slopes_of_labels(numeric_variables: Iterable[str], rows: Rows) -> Iterator[Notice]:
+    for variable in numeric_variables:
+        if isinstance(node := parse_stored(variable), Name) and rows.has_typed_labels(node.name):
+            yield Notice(
+                code="labels_as_numbers",
+                detail=f"{shown(node)} is fitted as a slope, so cells that were typed differently, as 1.1 "
+                f"and 1.10 are, count as one number. If they are labels, write factor({shown(node)}).",
             )
-    return None
 
 
 def _matching(levels: pa.Array, pattern: str) -> Bools:

@@ -85,11 +85,14 @@ def days_of_duration(text: str) -> float:
     return sum(float(parts[unit] or 0) / count for unit, count in _IN_A_DAY.items())
 
 
-def repeat_a_number(levels: Sequence[str]) -> bool:
-    """Whether two levels, such as 1.1 and 1.10, would be one as numbers."""
-    texts = pc.replace_substring(pa.array(levels, pa.string()), ",", ".")
-    numbers = texts.filter(pc.match_substring_regex(texts, r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"))
-    return len(pc.unique(numbers.cast(pa.float64()))) < len(numbers)
+def spellings_of_one_number(levels: Sequence[str]) -> tuple[str, str] | None:
+    """Two levels, such as 1.1 and 1.10, that would be one as numbers."""
+    texts = pa.array(levels, pa.string())
+    texts = texts.filter(pc.match_substring_regex(texts, r"^[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?$"))
+    numbers = pc.replace_substring(texts, ",", ".").cast(pa.float64())
+    firsts = pc.index_in(numbers, numbers).to_numpy()
+    repeats = np.flatnonzero(firsts != np.arange(len(firsts)))
+    return (texts[firsts[repeats[0]]].as_py(), texts[repeats[0]].as_py()) if repeats.size else None
 
 
 def _composed(level: str) -> object:
