@@ -133,6 +133,6 @@ def test_a_column_is_judged_when_a_model_uses_it(content, words):
 
 def test_uuids_are_labels():
     ids = [uuid.UUID(int=1), uuid.UUID(int=2)]
-    assert levels(upload(parquet(pa.table({"y": [1, 2], "g": pa.array(ids, pa.uuid())})))) == list(
-        map(str, ids)
-    )
+    assert levels(
+        upload(parquet(pa.table({"y": [1, 2], "g": pa.array([one.bytes for one in ids], pa.uuid())})))
+    ) == list(map(str, ids))

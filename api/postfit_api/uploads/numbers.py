@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from postfit_engine.arrays import Bools, Floats, Ints
+from postfit_engine.arrays import Bools
 
 MARKS = {"point": ".", "comma": ","}
 _SPACERS = " '’\u00a0\u202f"
@@ -135,7 +135,7 @@ def _unusual_cells(plain: pa.Array, is_whole: bool) -> tuple[Bools, Bools]:
     return is_padded, is_unusual if has_fixed_decimals and not is_unusual.any() else is_unusual | ends_in_zero
 
 
-def _merge_spellings(cells: pa.Array, values: Floats | Ints, is_unusual: Bools) -> bool:
+def _merge_spellings(cells: pa.Array, values: NDArray[Any], is_unusual: Bools) -> bool:
     """Of two spellings of a number, one at least is unusual."""
     if not is_unusual.any():
         return False

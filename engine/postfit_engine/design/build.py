@@ -1,5 +1,7 @@
 """Learn a recipe from a table, and follow it."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 
@@ -89,6 +91,14 @@ def grouping_of(table: pa.Table, column: str) -> Grouping:
         )
     labels = rows.labels(column)
     return Grouping(column, labels.levels, labels.codes)
+
+
+def largest_factor_advice(levels: Mapping[str, int]) -> str:
+    largest = max(levels, key=levels.__getitem__)
+    return (
+        f"The factor {clipped(largest)} has {levels[largest]:,} levels. "
+        f"Leave it out, or make it a grouping: (1 | {clipped(largest)})."
+    )
 
 
 class _Builder:
@@ -227,13 +237,8 @@ class _Builder:
             + sum(term_width(term, self.numeric, self.factors) for term in effects.terms)
             for effects in self.recipe.all_effects
         )
-        advice = "Use fewer terms or rows."
-        if predictors:
-            largest = max(predictors, key=lambda variable: len(self.factors.known[variable].levels))
-            advice = (
-                f"The factor {clipped(largest)} has {len(self.factors.known[largest].levels):,} levels. "
-                f"Leave it out, or make it a grouping: (1 | {clipped(largest)})."
-            )
+        levels = {variable: len(self.factors.known[variable].levels) for variable in predictors}
+        advice = largest_factor_advice(levels) if levels else "Use fewer terms or rows."
         check_columns(n_columns, limits, advice)
         _check_cells(self.variables.rows.count, n_columns, limits, advice)
 

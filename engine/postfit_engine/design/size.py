@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from postfit_engine.arrays import Ints
-from postfit_engine.design.build import complete_rows
+from postfit_engine.design.build import complete_rows, largest_factor_advice
 from postfit_engine.design.factors import Factors
 from postfit_engine.design.fill import term_width
 from postfit_engine.design.recipe import Effects, GroupingRecipe, Recipe
@@ -18,7 +18,6 @@ from postfit_engine.design.variables import Variables
 from postfit_engine.errors import ModelError
 from postfit_engine.formula.parser import parse_stored
 from postfit_engine.formula.tree import names_under
-from postfit_engine.formula.wording import clipped
 
 # Levels are counted in a sample of this size, which bounds the memory and may miss only rare ones.
 _SAMPLE_CELLS, _FEWEST_SAMPLED_ROWS = 1_000_000, 1000
@@ -132,13 +131,7 @@ def _with_levels(smallest: DesignSize, draft: Recipe, table: UnreadTable) -> Des
 
 
 def _advice(levels: Mapping[str, int]) -> str:
-    if max(levels.values(), default=0) < _MANY_LEVELS:
-        return ""
-    largest = max(levels, key=levels.__getitem__)
-    return (
-        f"The factor {clipped(largest)} has {levels[largest]:,} levels. "
-        f"Leave it out, or make it a grouping: (1 | {clipped(largest)})."
-    )
+    return largest_factor_advice(levels) if max(levels.values(), default=0) >= _MANY_LEVELS else ""
 
 
 def _sample(table: UnreadTable, recipe: Recipe, columns: Sequence[str]) -> tuple[pa.Table, int]:
