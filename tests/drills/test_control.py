@@ -121,11 +121,19 @@ def test_a_job_that_keeps_killing_its_worker_fails_and_the_others_go_on(service,
     assert ended(http, f"/fits/{innocent['id']}")["status"] == "succeeded"
 
 
-def assert_runs_out_of_memory(service, *words):
-    http, blocker = service.http, start(service.http)
-    path = f"/fits/{accepted(http.post('/fits', json=ENDLESS_FIT))['id']}"
-    alter_request(service, path, priors={}, sampler={"seed": 1, "draws": 1_000_000})
-    http.post(f"{blocker}/cancel")
+def main_process(service):
+    return pool_process(service, f"/fits/{fit(service.http, **LONGER_FIT)['id']}")
+
+
+def assert_runs_out_of_memory(service, process, *words):
+    """With a job that was estimated wrongly, since any other is refused."""
+    http = service.http
+    process.suspend()
+    try:
+        path = f"/fits/{accepted(http.post('/fits', json=ENDLESS_FIT))['id']}"
+        alter_request(service, path, priors={}, sampler={"seed": 1, "draws": 1_000_000})
+    finally:
+        process.resume()
     job = ended(http, path)
     assert (job["status"], job["attempts"], job["error"]["type"]) == (
         "failed",
@@ -136,17 +144,17 @@ def assert_runs_out_of_memory(service, *words):
 
 
 def test_a_job_past_the_memory_limit_fails_and_the_others_go_on(service, http):
-    assert_runs_out_of_memory(service, "JOB_MEMORY_BYTES")
+    assert_runs_out_of_memory(service, main_process(service), "JOB_MEMORY_BYTES")
     assert fit(http, **LONGER_FIT)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it sets another process's limit")
 def test_a_job_that_is_refused_memory_fails_and_its_process_goes_on(service, http):
-    process = pool_process(service, f"/fits/{fit(http, **LONGER_FIT)['id']}")
+    process = main_process(service)
     process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 100 * MEGABYTE, psutil.RLIM_INFINITY))
-    assert_runs_out_of_memory(service)
+    assert_runs_out_of_memory(service, process)
     process.rlimit(psutil.RLIMIT_DATA, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
-    assert pool_process(service, f"/fits/{fit(http, **LONGER_FIT)['id']}") == process
+    assert main_process(service) == process
 
 
 def test_a_full_disk_is_an_error_and_corrupts_nothing(service, http):

@@ -122,17 +122,15 @@ def test_what_cannot_finish_is_refused(ann):
     ids=["factor", "groups", "draws"],
 )
 def test_the_estimate_of_memory_is_near_the_peak(service, ann, table, model):
-    blockers = [start(ann), start(ann)]
-    job = accepted(ann.post("/fits", json=model | {"dataset_id": upload(ann, table)}))
-    process = pool_process(service, blockers[0])
-    [(estimate,)] = service.rows("SELECT memory_bytes FROM jobs WHERE id = :id", id=job["id"])
+    start(ann)  # which leaves one process in the main lane
+    process = pool_process(service, f"/fits/{fit(ann, **lasso_fit(thin=6))['id']}")
+    body = model | {"dataset_id": upload(ann, table)}
+    growth = growth_of_peak(process, lambda: succeeded(ann, "/fits", body))
 
-    def run():
-        ann.post(f"{blockers[0]}/cancel")
-        assert ended(ann, f"/fits/{job['id']}")["status"] == "succeeded"
-        assert pool_process(service, f"/fits/{job['id']}") == process
-
-    assert 0.4 * estimate < growth_of_peak(process, run) < 1.2 * estimate
+    job_id = ann.get("/fits?limit=1").json()["fits"][0]["id"]
+    assert pool_process(service, f"/fits/{job_id}") == process
+    [(estimate,)] = service.rows("SELECT memory_bytes FROM jobs WHERE id = :id", id=job_id)
+    assert 0.4 * estimate < growth < 1.2 * estimate
 
 
 def test_jobs_that_do_not_fit_together_run_in_turn_and_small_ones_pass(ann, bob):
