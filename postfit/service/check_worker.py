@@ -1,4 +1,4 @@
-"""`postfit check-worker`. It runs every few seconds, so it imports as little as it can."""
+"""`postfit check-worker`. Health checks run it all day, so it imports as little as it can."""
 
 import os
 from pathlib import Path

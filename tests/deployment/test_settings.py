@@ -49,14 +49,26 @@ def test_too_old_a_sqlite_stops_the_start_unless_the_database_is_postgresql(tmp_
     assert postfit("migrate", variables=variables, database_url=postgres.new_database()).returncode == 0
 
 
-def test_the_start_that_macos_needs_does_no_linear_algebra_before_the_fork(tmp_path):
-    """Every Python process loads `sitecustomize`, which here marks the worker's machine as such a one."""
-    (tmp_path / "sitecustomize.py").write_text(
-        "import sys\n"
-        "if 'postfit.service.worker' in sys.orig_argv:\n"
-        "    import postfit.service, postfit_worker.warm_up\n"
-        "    postfit_worker.warm_up._FORK_BREAKS_BLAS = True\n"
-    )
-    with Embedded(tmp_path, {"PYTHONPATH": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}, workers=1) as service:
+# A `sitecustomize` that sends the worker down the path for macOS, and notes which processes fit.
+AS_ON_MACOS = """
+import os, sys
+if "postfit.service.worker" in sys.orig_argv:
+    import postfit.service
+    from postfit_engine import fitting
+
+    def noted(*arguments, fit=fitting.fit):
+        open(f"{os.getpid()}.fitted", "w").close()
+        return fit(*arguments)
+
+    fitting.fit = noted
+    from postfit_worker import warm_up
+    warm_up._FORK_BREAKS_BLAS = True
+"""
+
+
+def test_on_macos_no_process_that_has_done_linear_algebra_forks(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(AS_ON_MACOS)
+    with Embedded(tmp_path, {"PYTHONPATH": str(tmp_path)}, workers=1) as service:
         assert fit(service.http, formula="y ~ x1 + (1 | g)")
-        assert any("resource_tracker" in " ".join(process.cmdline()) for process in service.api.family())
+        have_fitted = [psutil.Process(int(file.stem)) for file in tmp_path.glob("*.fitted")]
+        assert have_fitted and not any(process.children() for process in have_fitted)
