@@ -135,3 +135,17 @@ def test_information_priors_weigh_as_one_row(rng, kind):
     for posterior, classical in zip(result.parameters, result.classical.coefficients, strict=True):
         assert posterior.mean == pytest.approx(classical.estimate, abs=0.15 * classical.se)
         assert posterior.sd == pytest.approx(classical.se, rel=0.06)
+
+
+def test_a_posterior_with_a_wall_matches_quadrature_though_trajectories_hit_it(rng):
+    x = np.append(rng.normal(size=30), 1e5)
+    y = np.append(rng.integers(0, 2, 30), 1)
+    fitted = fit_of(
+        {"x": x, "y": y}, "y ~ x", family="binomial", priors=prior("flat"), sampler={"method": "nuts"}
+    )
+    grid = np.mgrid[-2.5:2.5:0.05, -0.499:3:0.002].reshape(2, -1)
+    weights = special.softmax(
+        special.log_expit((2 * y[:, None] - 1) * (grid[0] + x[:, None] * grid[1])).sum(0)
+    )
+    assert fitted.result.converged and fitted.diagnostics.divergences > 100
+    assert_moments(fitted, "x", weights @ grid[1], np.sqrt(np.cov(grid[1], aweights=weights)))

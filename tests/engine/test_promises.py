@@ -103,6 +103,13 @@ def test_a_heavy_tailed_predictor_keeps_its_effect(rng, family, link, terms):
         assert_agrees_with_maximum_likelihood(fit_of(data, f"y ~ {terms}", family=family, link=link))
 
 
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_a_steep_dose_response_is_not_flattened(rng, link):
+    dose = rng.uniform(0, 100, 4000)
+    data = {"dose": dose, "y": respond(rng, "binomial", np.minimum(0.8 * (dose - 70), 30), link)}
+    assert_agrees_with_maximum_likelihood(fit_of(data, "y ~ dose", family="binomial", link=link))
+
+
 @pytest.mark.parametrize(("family", "link"), UNITLESS)
 def test_the_reference_of_many_levels_is_not_tied_to_the_others(rng, family, link):
     level = np.arange(40).repeat(60)

@@ -58,6 +58,7 @@ class Family(ABC):
     # If so, the response is normal given a scale for each row, as `samplers/latent/row_scales.py` has it.
     # A row can then be written off as an outlier, and each choice of such rows may be a mode.
     heavy_tailed: ClassVar[bool] = False
+    log_concave: ClassVar[bool] = True  # in the linear predictor
     information_power: ClassVar[float] = 0.0  # the information about eta grows as `a` to this power
     pearson_errors: ClassVar[bool] = False  # classical standard errors use the Pearson dispersion
     overdispersion_remedy: ClassVar[str] = ""  # for a family whose variance is fixed by its mean

@@ -28,6 +28,7 @@ def _information(eta: Floats, shape: Value, _: Value) -> Floats:
 class InverseGaussian(Family):
     links = (Link("log", np.log, np.exp, _log_density, _slope, _information),)
     support = "above 0"
+    log_concave = False
     information_power = 1.0
     pearson_errors = True
 

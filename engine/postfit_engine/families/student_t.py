@@ -37,6 +37,7 @@ class StudentT(Gaussian):
     links = (Link("identity", np.asarray, np.asarray, _log_density, _slope, _information, unitless=False),)
     normal = False
     heavy_tailed = True
+    log_concave = False
     pearson_errors = False
 
     def extras(self, rows: Observed) -> list[Hyper]:

@@ -23,6 +23,10 @@ from postfit_engine.spec import priors
 WEAK_WIDTH = 2.5
 DIFFUSE_SD = 10.0
 _FEW_CONTRASTS = 4
+# An effect begins to be clear, and is: by its standard errors from the prior's mean, or by the prior sds to
+# the near end of its interval.
+_CLEAR_ERRORS, _CLEAR_OF_PRIOR = (3.5, 5.0), (2.0, 4.0)
+_NOTICEABLE_PULL, _HARMLESS_PULL = 0.3, 0.05  # of the prior on an estimate, in standard errors
 
 
 @dataclass(frozen=True)
@@ -125,9 +129,29 @@ def coefficient_prior(prior: priors.CoefficientPrior, context: Context) -> Norma
 def _weak(context: Context) -> NormalPrior:
     basis, mean = context.data.basis, context.centred_mean()
     sd = WEAK_WIDTH * context.unit / typical_spreads(context.data, context.categorical)
+    if context.data.family.link.unitless and len(sd) and not context.data.is_wide:
+        sd = _widened_for_clear_effects(context.data, mean, sd)
     described = {"mean": context.by_working_name(mean), "sd": context.by_working_name(sd / basis.scale)}
     described["centred_intercept"] = basis.has_intercept
     return NormalPrior(mean, _freeing_reference_levels(1 / sd, context), described)
+
+
+def _widened_for_clear_effects(data: Data, mean: Floats, sd: Floats) -> Floats:
+    """No response bounds an effect on a scale such as the logit, so a clear one can be huge."""
+    mode = data.mode
+    if not np.isfinite(mode.information).all():
+        return sd
+    # The trace of the prior gives what separation or aliasing leaves open a vast error, and no say here.
+    covariance = np.linalg.pinv(mode.information + np.diag(1e-6 / sd**2), 1e-15, hermitian=True)
+    away, error = mode.beta - mean, np.sqrt(np.abs(covariance.diagonal())) + 1e-300
+    clarity = np.maximum(
+        np.interp(np.abs(away) / error, _CLEAR_ERRORS, (0, 1)),
+        np.interp((np.abs(away) - 2 * error) / sd, _CLEAR_OF_PRIOR, (0, 1)),
+    )
+    pulls = covariance @ np.where(clarity > 0, away / sd**2, 0) / error
+    if not (np.abs(pulls)[clarity > 0] > _NOTICEABLE_PULL).any():
+        return sd
+    return np.asarray(np.maximum(sd, clarity * np.sqrt(np.abs(away) * error / _HARMLESS_PULL)))
 
 
 def _freeing_reference_levels(root: Floats, context: Context) -> Floats:

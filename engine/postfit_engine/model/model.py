@@ -56,6 +56,11 @@ class Model:
         return bool(self.groups) or self.group_variances is not None
 
     @property
+    def is_log_concave(self) -> bool:
+        """In the coefficients. If so, the posterior has no funnel or pocket that a chain could overlook."""
+        return self.data.family.log_concave and not self.has_levels and self.prior.penalty is None
+
+    @property
     def given_priors(self) -> list[str]:
         """The request's fields that set a prior in the data's units, where a default would have adapted."""
         fields = [self.prior.set_by, *(hyper.set_by for hyper in self.hypers)]

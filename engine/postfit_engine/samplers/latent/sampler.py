@@ -66,7 +66,9 @@ class LatentSampler(Sampler):
             )
             trace, self._evidence_of_modes, trouble = mixed.trace, mixed.evidence, mixed.trouble
         if tally.divergences > _DIVERGENT_SHARE * iterations:
-            trouble = f"{tally.divergences:.0f} of {iterations} NUTS trajectories diverged"
+            # Otherwise they only hit a wall, as a far-out row makes, and R-hat and ESS can judge that.
+            if not self.model.is_log_concave:
+                trouble = f"{tally.divergences:.0f} of {iterations} NUTS trajectories diverged"
             for chains in self._by_mode:
                 chains.halve_steps()
         hyper, by_group = np.ascontiguousarray(trace.theta.T), bool(len(state.ratios))
