@@ -103,6 +103,19 @@ def test_a_heavy_tailed_predictor_keeps_its_effect(rng, family, link, terms):
         assert_agrees_with_maximum_likelihood(fit_of(data, f"y ~ {terms}", family=family, link=link))
 
 
+@pytest.mark.parametrize("groups", ["", " + (1 | g)"])
+def test_a_column_that_repeats_another_in_single_precision_is_aliased(rng, groups):
+    x = rng.uniform(0, 1, 3000)
+    data = {
+        "x": x,
+        "square": (x**2).astype(np.float32),
+        "y": respond(rng, "binomial", x),
+        "g": np.arange(3000) % 9,
+    }
+    result = fit_of(data, "y ~ x + square + I(x^2)" + groups, family="binomial").result
+    assert (result.converged, codes(result)) == (True, ["aliased_columns"])
+
+
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
 def test_a_steep_dose_response_is_not_flattened(rng, link):
     dose = rng.uniform(0, 100, 4000)

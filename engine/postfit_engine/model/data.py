@@ -14,7 +14,7 @@ from postfit_engine.model import classical, correlation
 from postfit_engine.model.basis import Basis
 from postfit_engine.model.classical import MaximumLikelihood
 from postfit_engine.model.likelihood import Likelihood
-from postfit_engine.model.reduction import Reduction, reduce
+from postfit_engine.model.reduction import ALIASED_FOR_NORMAL_EQUATIONS, ALIASED_FOR_QR, Reduction, reduce
 from postfit_engine.model.rows import Rows
 from postfit_engine.model.scoring import Mode, find_mode
 from postfit_engine.model.starts import Start, allows_outliers, level_start, robust_starts
@@ -69,7 +69,8 @@ class Data:
 
     @cached_property
     def reduction(self) -> Reduction:
-        return reduce(self.rows, self.run)
+        by_qr = self.family.normal and not self.design.groups and self.design.variance_by is None
+        return reduce(self.rows, ALIASED_FOR_QR if by_qr else ALIASED_FOR_NORMAL_EQUATIONS, self.run)
 
     @cached_property
     def starts(self) -> list[Start]:

@@ -11,7 +11,9 @@ from postfit_engine.arrays import Floats, Ints
 from postfit_engine.model.rows import Rows
 from postfit_engine.run import Run, spans
 
-_ALIASED_BELOW = 1e-9  # of a column's length, left once earlier columns are projected out
+# The share of a column's length, left once earlier columns are projected out, below which it is aliased.
+# Normal equations square it, so a model that needs them cannot tell as little from nothing.
+ALIASED_FOR_QR, ALIASED_FOR_NORMAL_EQUATIONS = 1e-9, 1e-6
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Reduction:
 
     r: Floats
     target: Floats
-    n: int
+    tolerance: float
 
     @cached_property
     def aliased(self) -> Ints:
@@ -28,20 +30,20 @@ class Reduction:
         left = np.zeros(self.r.shape[1])
         diagonal = np.abs(np.diag(self.r))
         left[: len(diagonal)] = diagonal
-        return np.flatnonzero(left <= _ALIASED_BELOW * np.linalg.norm(self.r, axis=0))
+        return np.flatnonzero(left <= self.tolerance * np.linalg.norm(self.r, axis=0))
 
     @cached_property
     def least_squares(self) -> tuple[Floats, float, int]:
         """A solution, its residual sum of squares, and the rank."""
         p = self.r.shape[1]
         if len(self.aliased):
-            beta, _, rank, _ = linalg.lstsq(self.r, self.target, _ALIASED_BELOW, lapack_driver="gelsy")
+            beta, _, rank, _ = linalg.lstsq(self.r, self.target, self.tolerance, lapack_driver="gelsy")
         else:
             beta, rank = linalg.solve_triangular(self.r[:p], self.target[:p], check_finite=False), p
         return beta, float(np.sum((self.target - self.r @ beta) ** 2)), rank
 
 
-def reduce(rows: Rows, run: Run) -> Reduction:
+def reduce(rows: Rows, tolerance: float, run: Run) -> Reduction:
     n, p = rows.x.shape
     root_weight = np.sqrt(rows.observed.weight * rows.observed.size)
     response = rows.observed.y - rows.offset
@@ -57,7 +59,7 @@ def reduce(rows: Rows, run: Run) -> Reduction:
         return _merge([reduce_block(block) for block in spans(part.stop, height, part.start)])
 
     triangle = _merge(run.map(reduce_part, spans(n, height * max(1, 1000 // (p + 1)))))
-    return Reduction(triangle[:, :p], triangle[:, p], n)
+    return Reduction(triangle[:, :p], triangle[:, p], tolerance)
 
 
 def _merge(triangles: list[Floats]) -> Floats:

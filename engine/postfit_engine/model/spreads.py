@@ -84,13 +84,13 @@ def _unshared(data: Data) -> Floats:
     reduction = data.reduction
     if data.error_covariance is not None or (rows.observed.weight * rows.observed.size != data.copies).any():
         once_each = rows.observed._replace(size=np.ones(len(rows)), weight=data.copies)
-        reduction = reduce(replace(rows, observed=once_each), data.run)
+        reduction = reduce(replace(rows, observed=once_each), reduction.tolerance, data.run)
     aliased = reduction.aliased
     kept = np.delete(np.arange(p), aliased)
     orthogonal, triangle = linalg.qr(reduction.r[:, kept], mode="economic", check_finite=False)
     inverse = linalg.solve_triangular(triangle, np.eye(len(triangle)), check_finite=False)
     # Below the intercept's row, a column of R is that column centred.
     left = 1 / (np.linalg.norm(inverse, axis=1) * np.linalg.norm(triangle[first:], axis=0))
-    in_an_alias = (np.abs(inverse @ (orthogonal.T @ reduction.r[:, aliased])) > 1e-6).any(axis=1)
+    in_an_alias = (np.abs(inverse @ (orthogonal.T @ reduction.r[:, aliased])) > 1e-4).any(axis=1)
     shares[kept] = np.where(in_an_alias, 1, np.fmin(left, 1))
     return shares

@@ -14,6 +14,7 @@ from postfit_engine.model.model import Model
 from postfit_engine.model.scoring import Mode, differences, extras_objective, find_mode
 from postfit_engine.numerics.elementary import LOG_2PI
 from postfit_engine.run import Run
+from postfit_engine.samplers.base import OutOfScale
 from postfit_engine.samplers.outliers import contested_rows
 
 _NEGLIGIBLE = 15.0  # nats below the heaviest peak's mass
@@ -98,6 +99,9 @@ def _peaks(model: Model, run: Run) -> list[Mode]:
 
 
 def no_valid_start(model: Model) -> ModelError:
+    family = model.data.family
+    if family.link.unitless or family.has_sigma:  # every linear predictor is valid, so rounding is to blame
+        return OutOfScale()
     return ModelError(
         f"No coefficients were found that give every row a valid mean under the "
         f"{model.data.family.link.name} link. Check the offset, keep the intercept, or use another link."

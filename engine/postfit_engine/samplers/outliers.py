@@ -10,7 +10,7 @@ from postfit_engine.run import Run
 
 _OUTLYING = 6.0  # residual scales; nearer than this, no valley lies between fitting a row and not
 _LOOSE = 0.25  # the variance of a row's mean, in squared scales, when about four other rows decide it
-_MOST_CONTESTED = 500
+_MOST_CONTESTED = 100
 
 
 def contested_rows(rows: Rows, latent: Floats, sigma: float) -> tuple[Ints, Floats]:

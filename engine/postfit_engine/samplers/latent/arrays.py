@@ -128,6 +128,7 @@ class Contests(NamedTuple):
     rows: Ints
     rivals: Ints  # the row that each would most likely displace
     leaps: Floats  # how far its log scale moves between the two
+    best_odds: Floats  # the highest log odds of acceptance that a move of it has had
 
 
 class Tuning(NamedTuple):
@@ -146,6 +147,7 @@ class Tuning(NamedTuple):
     tree: Floats
     has_row_scales: bool  # heavy tails are sampled through a scale for each row, and not by NUTS
     contests: Contests
+    jumps: int  # among those, in one iteration
 
 
 class Trace(NamedTuple):

@@ -32,8 +32,8 @@ def advance(
             if tuning.sweeps:
                 sweeps.run(chain, tuning.sweeps, rng)
             local_scales.given_coefficients(chain, rng)
-        if len(tuning.contests.rows):  # this leaves x out of date, so it follows the updates that read x
-            row_scales.jump(chain, tuning.contests, rng)
+        if tuning.jumps:  # this leaves x out of date, so it follows the updates that read x
+            row_scales.jump(chain, tuning.contests, tuning.jumps, rng)
         moved = (
             iteration == first or tuning.has_row_scales or len(by_group.counts) > 0 or len(state.local) > 0
         )

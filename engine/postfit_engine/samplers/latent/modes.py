@@ -4,6 +4,7 @@ A *scout* climbs from each origin. Usually it soon enters the cloud of a known m
 ends on a peak of its own that is not hopelessly low, it is tuned as a pilot for that mode.
 """
 
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 
@@ -11,12 +12,13 @@ import numpy as np
 from scipy import special
 
 from postfit_engine.arrays import Bools, Floats
+from postfit_engine.errors import ModelError
 from postfit_engine.run import Run
 from postfit_engine.samplers.base import evenly_spaced
 from postfit_engine.samplers.latent import mixture, system
 from postfit_engine.samplers.latent.arrays import Contests, Trace
 from postfit_engine.samplers.latent.origins import Origin, other_origins, usual_origin
-from postfit_engine.samplers.latent.row_scales import SIGMA
+from postfit_engine.samplers.latent.row_scales import SIGMA, contests_among
 from postfit_engine.samplers.latent.runner import Runner, initial_tuning
 from postfit_engine.samplers.latent.setup import Layout, new_trace
 from postfit_engine.samplers.latent.target import evaluate
@@ -29,6 +31,7 @@ _NEAR = 0.25  # in θ: two modes are never this close in every direction
 _HOPELESS = 30.0  # nats below the best peak, of which a wider mode could make up only a part
 _NEGLIGIBLE = 12.0  # nats below the heaviest mode's mass
 _WEIGHING_DRAWS = 300
+_TRIALS = 24  # of each jump, on average
 _PRESSED = 0.4  # the share of its draws, within an sd of a fence, that shows the ground to slope that way
 _OVERLAP = 0.1  # the share of a pilot's draws, within a known mode, that shows it to be the same one
 
@@ -61,7 +64,7 @@ def find_modes(layout: Layout, rng: np.random.Generator, run: Run) -> Search:
         if not _climbs_to_new_peak(scout, origin.held, modes, run):
             continue
         peak = deepcopy(scout.chain.state)
-        found: Mode | None = _tuned(scout, run)
+        found = _tuned_if_valid(scout, run)
         if found and _overlaps(
             found, modes
         ):  # it may only have slipped off its peak, across a shallow valley
@@ -107,6 +110,13 @@ def _tuned(pilot: Runner, run: Run) -> Mode:
     return Mode(pilot, window, _height(probe), lower - margin, upper + margin)
 
 
+def _tuned_if_valid(scout: Runner, run: Run) -> Mode | None:
+    """A scout can end up where the density cannot be computed, which says nothing about the model."""
+    with suppress(ModelError):
+        return _tuned(scout, run)
+    return None
+
+
 def _overlaps(found: Mode, known: list[Mode]) -> bool:
     features = _features(found.pilot.layout, found.window)
     return any(mode.holds(features).mean() > _OVERLAP for mode in known)
@@ -122,8 +132,10 @@ def _tuned_behind_fences(scout: Runner, known: list[Mode], run: Run) -> Mode | N
             fences.append((k, fence := theta[k] - gaps[k] / 2))
             bounds[k] = np.clip(bounds[k], *((fence, None) if gaps[k] > 0 else (None, fence)))
     scout.chain = chain._replace(prior=chain.prior._replace(bounds=bounds))
-    found = _tuned(scout, run)
+    found = _tuned_if_valid(scout, run)
     scout.chain = chain
+    if found is None:
+        return None
     draws = found.window.theta
     pressed = any(np.mean(np.abs(draws[:, k] - fence) < draws[:, k].std()) > _PRESSED for k, fence in fences)
     return None if pressed else found
@@ -206,7 +218,14 @@ def contests_of(modes: list[Mode], run: Run) -> Contests:
             rivals = rivals_of(rows, latent, contested, run)
             found |= dict(zip(zip(contested, rivals, strict=True), 2 * np.log(distances), strict=True))
     contested, rivals = np.array(list(found), np.int64).reshape(-1, 2).T.copy()
-    return Contests(contested, rivals, leaps=np.array(list(found.values()), np.float64))
+    contests = contests_among(contested, rivals, leaps=np.array(list(found.values()), np.float64))
+    # Each jump costs a pass over the rows, so a trial run drops those that stand no chance.
+    for mode in modes if found else ():
+        trial = mode.pilot.fork(mode.pilot.rng)
+        trial.switch_to_row_scales(contests, mode.window.theta)
+        trial.advance(-_TRIALS * len(found) // trial.tuning.jumps, 0, 1, mode.window, run)
+    kept = contests.best_odds > -_NEGLIGIBLE
+    return contests_among(contests.rows[kept], contests.rivals[kept], contests.leaps[kept])
 
 
 def _weighty(modes: list[Mode], run: Run) -> tuple[list[Mode], Floats]:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from postfit_engine.arrays import Floats
+from postfit_engine.arrays import Floats, Ints
 from postfit_engine.families.kernels import log_lik_and_slopes
 from postfit_engine.numerics.hyperprior import log_density
 from postfit_engine.numerics.jit import compiled, inlined
@@ -17,7 +17,10 @@ from postfit_engine.samplers.latent.arrays import Chain, Contests
 from postfit_engine.samplers.latent.target import evaluate
 
 SIGMA, NU = 0, 1  # their places in θ
-MOST_JUMPS = 4  # in one iteration
+
+
+def contests_among(rows: Ints, rivals: Ints, leaps: Floats) -> Contests:
+    return Contests(rows, rivals, leaps, best_odds=np.full(len(rows), -np.inf))
 
 
 @compiled
@@ -70,32 +73,33 @@ def _set_scale(chain: Chain, i: int, scale: float) -> None:
 
 
 @compiled
-def jump(chain: Chain, contests: Contests, rng: np.random.Generator) -> None:
+def jump(chain: Chain, contests: Contests, count: int, rng: np.random.Generator) -> None:
     """Metropolis moves between modes, with the latent vector integrated out.
 
     A row changes from an outlier to a fitted row or back, either alone or by trading scales with its rival.
     """
-    given, current = chain.table.observed.weight, -math.inf
+    given, weight = chain.table.observed.weight, chain.surrogate.weight
     nu = chain.prior.floors[NU] + math.exp(chain.state.theta[NU])
-    for turn in range(min(len(contests.rows), MOST_JUMPS) + 1):
+    current, accepted = evaluate(chain, np.False_)[0], True
+    for _ in range(count):
         k = int(rng.random() * len(contests.rows))
         row, rival = contests.rows[k], contests.rivals[k]
-        own, other = given[row] / chain.surrogate.weight[row], given[rival] / chain.surrogate.weight[rival]
-        prior_odds = 0.0
-        if turn and rng.random() < 0.5:
+        own, other, prior_odds = given[row] / weight[row], given[rival] / weight[rival], 0.0
+        if rng.random() < 0.5:
             _set_scale(chain, row, other)
             _set_scale(chain, rival, own)
-        elif turn:
+        else:
             leap = (contests.leaps[k] + rng.standard_normal()) * (1 if rng.random() < 0.5 else -1)
             _set_scale(chain, row, own * math.exp(leap))
             prior_odds = -nu / 2 * (leap + (math.exp(-leap) - 1) / own)
-        slack = rng.standard_exponential()
-        if prior_odds > -200:
-            system.assemble(chain.table, chain.pattern, chain.surrogate)
-            proposed = evaluate(chain, np.False_)[0]
-            if proposed + prior_odds + slack > current:
-                current = proposed
-                continue
-        _set_scale(chain, row, own)
-        _set_scale(chain, rival, other)
-    system.assemble(chain.table, chain.pattern, chain.surrogate)
+        system.assemble(chain.table, chain.pattern, chain.surrogate)
+        proposed = evaluate(chain, np.False_)[0]
+        contests.best_odds[k] = max(contests.best_odds[k], proposed + prior_odds - current)
+        accepted = proposed + prior_odds + rng.standard_exponential() > current
+        if accepted:
+            current = proposed
+        else:
+            _set_scale(chain, row, own)
+            _set_scale(chain, rival, other)
+    if not accepted:
+        system.assemble(chain.table, chain.pattern, chain.surrogate)

@@ -14,6 +14,7 @@ from postfit_engine.samplers.latent.chain import advance
 from postfit_engine.samplers.latent.setup import Layout
 
 _STRETCH = 0.15  # work between two reports
+_JUMP_WORK = 1e-4  # in one iteration; each jump is a pass over the rows
 
 
 class Runner:
@@ -36,7 +37,10 @@ class Runner:
         """Go on by Gibbs sampling, from the same point. `theta` has draws to size its slices by."""
         chain, tuning = self.chain, self.tuning
         self.chain = chain._replace(surrogate=self.layout.new_surrogate()._replace(exact=True))
-        self.tuning = tuning._replace(has_row_scales=True, contests=contests, references=0, trusted=False)
+        jumps = min(len(contests.rows), int(np.clip(_JUMP_WORK / self.layout.costs.assemble, 1, 4)))
+        self.tuning = tuning._replace(
+            has_row_scales=True, contests=contests, jumps=jumps, references=0, trusted=False
+        )
         self.size_slices(theta)
 
     def size_slices(self, theta: Floats) -> None:
@@ -62,7 +66,7 @@ class Runner:
             costs.solve + self.tuning.sweeps * costs.sweep + bool(len(self.variances.counts)) * costs.assemble
         )
         if self.tuning.has_row_scales:
-            jumps = min(len(self.tuning.contests.rows), row_scales.MOST_JUMPS)
+            jumps = self.tuning.jumps
             each += (
                 (1 + row_scales.tries(len(self.layout.table.base))) * costs.gradient
                 + costs.assemble
@@ -101,5 +105,8 @@ def initial_tuning(layout: Layout, chain: Chain) -> Tuning:
         hyper_work=np.zeros((5, d)),
         tree=np.zeros((0 if layout.exact else nuts.TREE_SIZE, 3, len(state.z))),
         has_row_scales=False,
-        contests=Contests(rows=np.zeros(0, np.int64), rivals=np.zeros(0, np.int64), leaps=np.zeros(0)),
+        jumps=0,
+        contests=row_scales.contests_among(
+            rows=np.zeros(0, np.int64), rivals=np.zeros(0, np.int64), leaps=np.zeros(0)
+        ),
     )
