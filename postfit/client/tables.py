@@ -44,7 +44,7 @@ def _to_table(data: Any) -> pa.Table:
     if polars and isinstance(data, polars.Series | polars.LazyFrame):
         data = data.to_frame() if isinstance(data, polars.Series) else data.collect()
     if polars and isinstance(data, polars.DataFrame):
-        columns = [(series.name, _of_polars(series, polars)) for series in data]
+        columns = [(series.name, _array(series)) for series in data]
     elif pandas and isinstance(data, pandas.DataFrame):
         columns = [(name, _array(values)) for name, values in data.items()]
     elif hasattr(data, "__arrow_c_stream__") and not isinstance(data, pa.ChunkedArray):
@@ -94,6 +94,10 @@ def _array(values: Any) -> pa.Array:
         raise TypeError(
             f"Each column must be a list or an array, as in {{'x': [1.5]}}, not {type(values).__name__}."
         )
+    if (polars := sys.modules.get("polars")) and isinstance(values, polars.Series):
+        return _of_polars(values, polars)
+    if hasattr(values, "sparse"):  # as pandas' get_dummies can make
+        values = values.sparse.to_dense()
     if not hasattr(values, "__len__"):
         values = list(values)
     if (declared := getattr(getattr(values, "dtype", None), "categories", None)) is not None:

@@ -248,3 +248,10 @@ def test_the_typed_answers_match_the_services_schema(http):
     schemas = http.get("/openapi.json").json()["components"]["schemas"]
     for model in results.Answer.__subclasses__():
         assert set(model.model_fields) - {"id"} <= set(schemas[model.__name__]["properties"]), model
+
+
+def test_a_dict_of_polars_or_sparse_columns(client):
+    arm = pl.Series(["case", "control"] * 10, dtype=pl.Enum(["control", "case"]))
+    dose = pd.Series(pd.arrays.SparseArray(np.arange(20) % 5 / 2))
+    data = {"y": np.random.default_rng(0).normal(size=20), "arm": arm, "dose": dose}
+    assert {"arm[case]", "dose"} <= set(client.fit("y ~ arm + dose", data).parameters)

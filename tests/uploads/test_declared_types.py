@@ -136,3 +136,8 @@ def test_uuids_are_labels():
     assert levels(
         upload(parquet(pa.table({"y": [1, 2], "g": pa.array([one.bytes for one in ids], pa.uuid())})))
     ) == list(map(str, ids))
+
+
+def test_durations_in_a_pandas_table_schema_are_days():
+    frame = pd.DataFrame({"t": pd.to_timedelta([36, -6, None, 0], "h")})
+    assert values_of(upload(frame.to_json(orient="table"))) == {"t": [1.5, -0.25, None, 0]}

@@ -148,3 +148,39 @@ def test_points_that_may_separate_thousands_need_an_answer(cells, delimiter):
 )
 def test_three_decimals_just_load(cells):
     assert values_of(upload(csv_of(cells, "\t")))["g"] == list(map(float, cells))
+
+
+def test_a_sheets_numbers_keep_their_spelling_and_only_its_text_is_doubted():
+    content = workbook(Data=[["y", "g", "h"], [950, 1.125, 1.125], [1.125, "other", 2.5]])
+    assert values_of(upload(content, text=["h"])) == {
+        "y": [950, 1.125],
+        "g": ["1.125", "other"],
+        "h": ["1.125", "2.5"],
+    }
+    recipe = learn("y ~ 0 + factor(g)", upload(csv_of(["1.125", "1.1250"])))[0]
+    assert apply_recipe(recipe, upload(workbook(Data=[["g"], [1.125]])), Limits()).x.tolist() == [[1, 0]]
+    with pytest.raises(ModelError, match="'g' is ambiguous"):
+        learn("y ~ g", upload(workbook(Data=[["y", "g"], [1, 950], [2, "1.400"]])))
+
+
+def test_no_two_spellings_become_one_level_whatever_stands_beside_them():
+    spellings = [
+        "1",
+        "1.",
+        "1.0",
+        "1.00",
+        "+1",
+        "1e0",
+        "01.0",
+        ".5",
+        "0.5",
+        "0.50",
+        "5e-1",
+        "10",
+        "10.0",
+        "2.5",
+    ]
+    random = np.random.default_rng(0)
+    for _ in range(300):
+        cells = [*random.choice(spellings, 3), *[random.choice(["7", "7.5", "7.25"])] * 12]
+        assert len(levels(upload(csv_of(cells), skip_last=0), "factor(g)")) == len(set(cells)), cells

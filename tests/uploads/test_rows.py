@@ -19,6 +19,7 @@ from postfit_engine.errors import ModelError
         ["y,x,note", "1,1,dry", '2,2,"', '3,3,"', "4,4,wet"],
         ["note,y,x", "dry,1,1", '",2,2', '",3,3', "wet,4,4"],
         ["y,x,note", "1,1,dry", "2,2,wet", "3,3,wet", '4,4,"'],
+        ["y,x,note", "1,a,dry", '2,","', "3,b,wet", "4,b,wet"],
         ["y,x,note", '1,1,"big', "2,2,dry", '3,3,5"', "4,4,wet"],
     ],
 )
@@ -168,3 +169,58 @@ def test_a_table_far_down_a_sheet():
 def test_json_in_a_wrapping_gets_advice_about_json(content, words):
     with pytest.raises(Invalid, match=words):
         upload(content)
+
+
+def test_a_header_merged_down():
+    def merge(_, sheet):
+        sheet.merge_range("A1:A2", "y")
+        sheet.merge_range("B1:B2", "x")
+
+    content = workbook(then=merge, Data=[[], [], [1, 2], [3, 5]])
+    assert values_of(upload(content)) == {"y": [1, 3], "x": [2, 5]}
+
+
+def test_a_summary_formula_above_its_cells():
+    rows = [["x", "y"], ["=SUM(A3:A4)", "=SUM(B3:B4)"], [1, 2], [3, 5]]
+    with pytest.raises(Invalid, match=r"Row 2.*below it.*skip_rows"):
+        upload(workbook(Data=rows))
+    assert values_of(upload(workbook(Data=rows), skip_rows=1))["y"] == [2, 5]
+    assert values_of(upload(workbook(Data=[[None, "=SUM(B4:B5)"], [], rows[0], *rows[2:]])))["y"] == [2, 5]
+
+
+def test_a_block_of_statistics_is_not_fitted():
+    content = "g,x,y\n" + CASES + "Mean,2.8,2.9\nSD,1.7,1.2\nMin,1,1.5\nMax,5,4.2\nN,4,4\n"
+    with pytest.raises(Invalid, match=r"'Mean'.*skip_last=5"):
+        upload(content)
+    assert upload("g,x,y\n" + CASES + "Max,5,4.2\n").num_rows == 5
+
+
+@pytest.mark.parametrize(
+    ("content", "cells"),
+    [
+        ('y,g\n1,"a" \n2,"b\nc"\n', ["a", "b\nc"]),
+        (csv_of(["a" * 200_000, "b"]), ["a" * 200_000, "b"]),
+        (workbook(Data=[["y", "g"], [1, "a\n2,b"], [2, "c"]]), ["a\n2,b", "c"]),
+    ],
+    ids=["space after a quote", "long cell", "sheet"],
+)
+def test_odd_cells_that_swallow_nothing_are_read(content, cells):
+    assert values_of(upload(content))["g"] == cells
+
+
+@pytest.mark.parametrize("header", ["y, x", "y,x"])
+def test_numpys_header_with_commas_above_spaces(header):
+    np.savetxt(file := io.BytesIO(), [[1.5, 2], [3, 4], [1, 7]], header=header)
+    assert values_of(upload(file.getvalue())) == {"y": [1.5, 3, 1], "x": [2, 4, 7]}
+
+
+def test_json_lines_of_one_row():
+    assert values_of(upload('{"y": 1, "g": "a"}\n')) == {"y": [1], "g": ["a"]}
+
+
+@pytest.mark.parametrize(
+    ("last", "words"), [('{"y": 1, "y": 2}', "has the key"), ("[1]", "is not an object")]
+)
+def test_a_faulty_json_row_is_named_however_far_down(last, words):
+    with pytest.raises(Invalid, match=f"Row 1201 of `data` {words}"):
+        upload("[" + '{"y": 1},' * 1200 + last + "]")

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
-import numpy as np
 from msgspec import Raw
 
-from postfit_api.uploads.memory import Reservation
-from postfit_core.limits import MEGABYTE, ServiceLimits
+from postfit_api.uploads.memory import Reservation, count_of
+from postfit_core.limits import ServiceLimits
 from postfit_core.problems import Invalid
 
 T = TypeVar("T")
@@ -65,22 +64,21 @@ class Decoding:
             return
         size = _MOST_BYTES_FOR_ONE * len(text)
         if not briefly or size > self.memory.room // 8:
-            size = 2 * len(text) + sum(each * _count(text, mark) for mark, each in _BYTES_BY_MARK.items())
+            size = 2 * len(text) + sum(each * count_of(text, mark) for mark, each in _BYTES_BY_MARK.items())
         self.reserve(use, size)
+
+    def reserve_numbers(self, text: Text, use: str) -> None:
+        """For a list of numbers, whose reader stops at anything else."""
+        if self.memory:
+            self.reserve(use, _BYTES_BY_MARK[","] * count_of(text, ","))
 
     def outline(self, text: Text, use: str) -> Any:
         """`members_of`, for text of any size."""
         if self.memory:
             # The members are among the commas, and those of an object also among the colons.
             is_object = re.match(rb"\s*\{", memoryview(text))
-            self.reserve(use, 200 * _count(text, ":") if is_object else 64 * _count(text, ","))
+            self.reserve(use, 200 * count_of(text, ":") if is_object else 64 * count_of(text, ","))
         members = members_of(text)
         n_members = len(members) if isinstance(members, dict | list) else 0
         self.reserve(use, (200 if isinstance(members, dict) else 64) * n_members)
         return members
-
-
-def _count(text: Text, mark: str) -> int:
-    content = np.frombuffer(text, np.uint8)
-    blocks = (content[start : start + MEGABYTE] for start in range(0, len(content), MEGABYTE))
-    return sum(int(np.count_nonzero(block == ord(mark))) for block in blocks)

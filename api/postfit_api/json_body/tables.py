@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from datetime import timedelta
 from types import NoneType
 from typing import Any
 
@@ -12,6 +13,7 @@ from msgspec import Raw
 
 from postfit_api.json_body.outline import Decoding, Text, by_key, members_of
 from postfit_api.uploads.columns import Column, categories, composed, long_numbers
+from postfit_api.uploads.memory import count_of
 from postfit_core.limits import check_size
 from postfit_core.problems import Invalid
 
@@ -19,6 +21,7 @@ _SHAPES = 'an object of columns, {"x": [1, 2], "y": [3, 4]}, or a list of rows, 
 _WHOLE_NUMBERS = msgspec.json.Decoder(list[int | None])
 _NUMBERS = msgspec.json.Decoder(list[float | None])
 _LARGEST_EXACT = 2**53
+_ROWS_AT_A_TIME = 500  # between which other requests get their turn
 _LIST_OF_LISTS = re.compile(rb"\[\s*\[")
 _NAMED_CELLS = re.compile(rb'\{\s*"(?!(\d+|values|levels|ordered)")')
 
@@ -31,6 +34,7 @@ class _Categorical(msgspec.Struct, forbid_unknown_fields=True):
 
 class _PandasField(msgspec.Struct):
     name: str | int
+    type: str = "any"
     constraints: dict[str, Any] = {}
     ordered: bool = False
 
@@ -82,8 +86,7 @@ def _from_columns(texts: dict[str, Raw], decoding: Decoding) -> list[Column]:
     row_names: list[str] = []
     size = 0
     for name, text in texts.items():
-        decoding.reserve_objects(text, "cells")
-        columns.append(column := _read_column(name, text, row_names))
+        columns.append(column := _read_column(name, text, row_names, decoding))
         first, n_rows = columns[0], len(column.values)
         check_size(n_rows, len(texts), decoding.limits)
         decoding.reserve("table", size := size + 8 * n_rows + len(text))
@@ -95,9 +98,10 @@ def _from_columns(texts: dict[str, Raw], decoding: Decoding) -> list[Column]:
     return columns
 
 
-def _read_column(name: str, text: Raw, row_names: list[str]) -> Column:
+def _read_column(name: str, text: Raw, row_names: list[str], decoding: Decoding) -> Column:
     """`row_names` are those of the first column that had them, and are set by it."""
     # Most columns are numbers, and a typed read spares looking at each cell's type.
+    decoding.reserve_numbers(text, "cells")
     with suppress(msgspec.ValidationError, OverflowError):
         values = pa.array(_WHOLE_NUMBERS.decode(text), pa.int64())
         return Column(name, values if values.null_count < len(values) else pa.nulls(len(values)))
@@ -105,12 +109,12 @@ def _read_column(name: str, text: Raw, row_names: list[str]) -> Column:
         values = pa.array(_NUMBERS.decode(text), pa.float64())
         if not (abs(values.to_numpy(zero_copy_only=False)) >= _LARGEST_EXACT).any():
             return Column(name, values)
+    decoding.reserve_objects(text, "cells")
     if isinstance(cells := msgspec.json.decode(text), list):
         return _column(name, cells)
     if not isinstance(cells, dict):
         raise Invalid(f"Column `{name:.80}` is not a list. `data` must be {_SHAPES}.")
-    if _may_repeat_a_key(text, cells):
-        by_key(members_of(text), f"Column `{name:.80}`")
+    _check_keys(text, cells, f"Column `{name:.80}`")
     if any(isinstance(cells.get(key), list) for key in ("values", "levels")):
         try:
             return _declared(name, msgspec.convert(cells, _Categorical))
@@ -152,16 +156,24 @@ def _cells_by_name(texts: list[Raw], whole: Text, decoding: Decoding) -> dict[st
     decoding.reserve_objects(whole, "cells")
     rows: list[dict[str, Any]] = []
     names: dict[str, Any] = {}
-    for number, text in enumerate(texts, 1):
-        if not isinstance(row := msgspec.json.decode(text), dict):
-            raise Invalid(f"Row {number} of `data` is not an object. `data` must be {_SHAPES}.")
-        if _may_repeat_a_key(text, row):
-            by_key(members_of(text), f"Row {number} of `data`")
-        rows.append(row)
-        names.update(row)
+    for start in range(0, len(texts), _ROWS_AT_A_TIME):
+        block = _read_rows(texts[start : start + _ROWS_AT_A_TIME], start + 1)
+        rows += block
+        for row in block:
+            names.update(row)
         check_size(len(texts), len(names), decoding.limits)
     decoding.reserve("table", 16 * len(rows) * len(names) + len(whole))
     return {name: [row.get(name) for row in rows] for name in names}
+
+
+def _read_rows(texts: list[Raw], first_number: int) -> list[dict[str, Any]]:
+    rows: list[Any] = msgspec.json.decode(joined := b"[%b]" % b",".join(texts))
+    if set(map(type, rows)) != {dict} or count_of(joined, ":") > sum(map(len, rows)):
+        for number, (row, text) in enumerate(zip(rows, texts, strict=True), first_number):
+            if not isinstance(row, dict):
+                raise Invalid(f"Row {number} of `data` is not an object. `data` must be {_SHAPES}.")
+            _check_keys(text, row, f"Row {number} of `data`")
+    return rows
 
 
 def _from_described_rows(schema: Raw, data: Raw, decoding: Decoding) -> list[Column]:
@@ -179,12 +191,22 @@ def _from_described_rows(schema: Raw, data: Raw, decoding: Decoding) -> list[Col
         }
     except msgspec.ValidationError as error:
         raise Invalid(f"The `schema` is not a Table Schema as pandas writes it: {error!s:.200}.") from None
+    for field in described.fields:
+        if field.type == "duration" and (name := str(field.name)) in cells:
+            with suppress(ValueError, OverflowError, msgspec.ValidationError):
+                cells[name] = [None if cell in (None, "NaT") else _days(cell) for cell in cells[name]]
     if described.primaryKey == ["index"]:  # row names, which have no name of their own
         cells.pop("index", None)
     return [
         _declared(name, declared[name]) if name in declared else _column(name, values)
         for name, values in cells.items()
     ]
+
+
+def _days(duration: object) -> float:
+    """pandas writes minus one hour as P-1DT23H0M0S, which is not ISO 8601 as a whole."""
+    days, _, clock = str(duration).removeprefix("P").partition("D")
+    return int(days) + msgspec.convert(f"P{clock}", timedelta) / timedelta(days=1)
 
 
 def _from_lists(columns: Raw, data: Raw, decoding: Decoding) -> list[Column]:
@@ -200,9 +222,10 @@ def _from_lists(columns: Raw, data: Raw, decoding: Decoding) -> list[Column]:
     return [_column(name, [row[position] for row in rows]) for position, name in enumerate(names)]
 
 
-def _may_repeat_a_key(text: Raw, decoded: dict[str, Any]) -> bool:
-    """Every key has its colon, so only an object with colons to spare can."""
-    return bytes(text).count(b":") > len(decoded)
+def _check_keys(text: Raw, decoded: dict[str, Any], place: str) -> None:
+    """Refuses a repeated key. Every key has its colon, so only an object with colons to spare has one."""
+    if bytes(text).count(b":") > len(decoded):
+        by_key(members_of(text), place)
 
 
 def _column(name: str, cells: list[Any]) -> Column:

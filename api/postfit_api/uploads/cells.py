@@ -143,15 +143,18 @@ def with_na_settled(column: Column, raw: pa.Array, quotes_mark_text: bool, uploa
 
 def _cleaned(cells: pa.Array, missing: Sequence[str]) -> pa.Array:
     """Trimmed, with accents spelled one way, and null where missing."""
-    text, _ = text_and_bounds(cells)
-    if text.max(initial=0) > 127 or text.min(initial=127) <= ord(" "):
+    text, bounds = text_and_bounds(cells)
+    if text.view(np.int8).min(initial=127) <= ord(" "):  # as bytes beyond ASCII are, once they have a sign
         cells = composed(pc.utf8_trim_whitespace(cells))
-    bounds = text_and_bounds(cells)[1]
+        _, bounds = text_and_bounds(cells)
     lengths = bounds[1:] - bounds[:-1]
+    longest = max(map(len, map(str.encode, missing)), default=0)
+    if not (short := np.flatnonzero(lengths <= longest)).size:
+        return cells
     is_missing = lengths == 0
-    longest = max((len(marker.encode()) for marker in missing), default=0)
-    if (short := np.flatnonzero(~is_missing & (lengths <= longest))).size:
-        is_missing[short] = pc.is_in(cells.take(short), pa.array(missing)).to_numpy(zero_copy_only=False)
+    is_missing[short] |= pc.is_in(cells.take(short), pa.array(missing, pa.string())).to_numpy(
+        zero_copy_only=False
+    )
     if np.count_nonzero(is_missing) == cells.null_count:
         return cells
     return cells.take(pa.array(np.arange(len(cells)), mask=is_missing))

@@ -1,7 +1,8 @@
 """CSV, TSV and aligned text: find the table, split it into cells, and give each column its type."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -28,7 +29,15 @@ _MANY_ROWS, _THREADS = 20_000, min(usable_cores(), 4)
 _POOL = ThreadPoolExecutor(_THREADS, "columns")  # lasting threads reuse their memory
 
 
-def read_delimited(content: bytes, upload: Upload, is_sheet: bool = False) -> list[Column]:
+@dataclass(frozen=True)
+class Sheet:
+    """What a sheet knows that its CSV does not show."""
+
+    doubted_columns: Collection[int]  # with text cells such as 1.400; a number cell's point is a decimal one
+    summary_on_top: tuple[int, str] | None  # the row and function of a formula over the cells below it
+
+
+def read_delimited(content: bytes, upload: Upload, sheet: Sheet | None = None) -> list[Column]:
     """`content` is UTF-8. A sheet's is plain CSV."""
     options = upload.options
     if (nul := content.find(b"\0")) >= 0:
@@ -36,14 +45,25 @@ def read_delimited(content: bytes, upload: Upload, is_sheet: bool = False) -> li
         raise Invalid(f"Line {line} of the file holds a NUL character. Remove it, or pass encoding=NAME.")
     upload.memory.reserve("table", 2 * len(content))
     content = without_last_lines(content.removesuffix(b"\x1a"), options.skip_last or 0)
-    delimiter = "," if is_sheet else find_delimiter(content, upload)
+    delimiter = "," if sheet else find_delimiter(content, upload)
     text = Text(
-        without_padding(content, delimiter), delimiter, is_sheet or options.quotes == "enclose", upload.limits
+        content if sheet else without_padding(content, delimiter),
+        delimiter,
+        has_quoting=bool(sheet) or options.quotes == "enclose",
+        is_sheet=bool(sheet),
+        limits=upload.limits,
     )
     rows = classify(first_records(text, upload), options.missing_values)
-    if not (is_sheet or options.delimiter):
+    if not (sheet or options.delimiter):
         check_no_rival_delimiter(rows, delimiter)
     layout = find_layout(rows, delimiter, upload)
+    if sheet and sheet.summary_on_top and options.skip_rows is None:
+        row, function = sheet.summary_on_top
+        if row > layout.rows_above_data:
+            raise Invalid(
+                f"Row {row} has the {function} of cells below it, so it may be a summary. Pass skip_rows=N "
+                "to leave out N rows under the header, or skip_rows=0 if it is data."
+            )
     for name in options.text:
         if name not in layout.names:
             hint = suggestion(name, layout.names, "columns")
@@ -54,25 +74,19 @@ def read_delimited(content: bytes, upload: Upload, is_sheet: bool = False) -> li
     n_rows = len(raw[0])
     if not n_rows:
         raise Invalid("The file has no rows of data.")
-    quotes_mark_text = not is_sheet and _quotes_text(text, layout)
-    columns = _typed(raw, text, layout, upload, quotes_mark_text)
-    columns = [_as_text_if_marked(column, text, is_sheet, quotes_mark_text) for column in columns]
+    columns = _typed(raw, text, layout, upload, sheet)
     if options.skip_last != 0:
         check_no_summary_row(columns, n_rows)
     return columns
 
 
 def _reserve(text: Text, layout: Layout, upload: Upload) -> None:
-    content, width = np.frombuffer(text.content, np.uint8), len(layout.names)
-    line_end = ord("\n" if b"\n" in text.content else "\r")
-    blocks = (content[start : start + MEGABYTE] for start in range(0, len(content), MEGABYTE))
-    n_rows = max(
-        sum(int(np.count_nonzero(block == line_end)) for block in blocks) - layout.rows_above_data, 0
-    )
+    size, width = len(text.content), len(layout.names)
+    n_rows = max(text.n_lines - layout.rows_above_data, 0)
     check_size(n_rows, width, upload.limits)
     # The cells as text or as numbers, a copy, and scratch space for each column in hand, as measured.
-    table = max(len(content) + 4 * n_rows * width, 8 * n_rows * width)
-    scratch = 7 * len(content) // width + 40 * n_rows
+    table = max(size + 4 * n_rows * width, 8 * n_rows * width)
+    scratch = 7 * size // width + 40 * n_rows
     upload.memory.reserve("table", 5 * table // 2 + min(_THREADS, width) * scratch)
 
 
@@ -110,23 +124,25 @@ def _rows_equal_to(cells: Sequence[str], firsts: pa.ChunkedArray, others: list[p
 
 def _quotes_text(text: Text, layout: Layout) -> bool:
     """Whether quotes mark what is text, as in R's files. They say nothing where numbers have them too."""
+    if text.is_sheet or not text.has_quoting or b'"' not in text.content:
+        return False
     first_line = bytes(text.below(layout.rows_above_data)[:MEGABYTE]).lstrip().partition(b"\n")[0]
     quotes_everything = bool(layout.numeric) and first_line.count(b'"') >= 2 * len(layout.names)
-    return text.has_quoting and b'"' in text.content and not quotes_everything
+    return not quotes_everything
 
 
-def _as_text_if_marked(column: Column, text: Text, is_sheet: bool, quotes_mark_text: bool) -> Column:
+def _as_text_if_marked(column: Column, text: Text, quotes_mark_text: bool) -> Column:
     """Labels that numbers would merge are no slope if the file itself calls them text."""
     if not column.told_apart_as_typed:
         return column
     typed = pc.struct_field(column.values, "typed")
     is_quoted = quotes_mark_text and f'"{typed.drop_null()[0].as_py()}"'.encode() in text.content
     # Only a sheet's text cells can spell one number in two ways.
-    return Column(column.name, typed) if is_quoted or is_sheet else column
+    return Column(column.name, typed) if is_quoted or text.is_sheet else column
 
 
 def _typed(
-    raw: list[pa.ChunkedArray], text: Text, layout: Layout, upload: Upload, quotes_mark_text: bool
+    raw: list[pa.ChunkedArray], text: Text, layout: Layout, upload: Upload, sheet: Sheet | None
 ) -> list[Column]:
     """Empties `raw` as it goes, so that the text and the numbers are never both held whole."""
     options, n_rows = upload.options, len(raw[0])
@@ -138,16 +154,17 @@ def _typed(
         values = reading.column.values
         if values.null_count and (pa.types.is_string(values.type) or pa.types.is_null(values.type)):
             with_gaps[position] = cells
+        if sheet and reading.could_be_thousands and position not in sheet.doubted_columns:
+            return replace(reading, cells=None, could_be_thousands=False)
         return reading
 
     readings = list((_POOL.map if n_rows >= _MANY_ROWS else map)(read, range(len(raw))))
     columns = with_marks_settled(readings, text.delimiter, upload)
-    may_hold_na = with_gaps and options.missing is None and (quotes_mark_text or b"NA" in text.content)
-    for position, reading in enumerate(readings):
+    for reading in readings:
         if reading.is_duration:
             upload.note_durations(reading.column.name)
-        if may_hold_na and position in with_gaps:
-            columns[position] = with_na_settled(
-                columns[position], with_gaps[position], quotes_mark_text, upload
-            )
-    return columns
+    quotes_mark_text = _quotes_text(text, layout)
+    if with_gaps and options.missing is None and (quotes_mark_text or b"NA" in text.content):
+        for position, cells in sorted(with_gaps.items()):
+            columns[position] = with_na_settled(columns[position], cells, quotes_mark_text, upload)
+    return [_as_text_if_marked(column, text, quotes_mark_text) for column in columns]

@@ -51,9 +51,7 @@ def without_padding(content: bytes, delimiter: str) -> bytes:
     mark = delimiter.encode()
     if delimiter == " ":
         content, padding = content.replace(b"\t", b" "), _SPARE_SPACES
-    elif content.find(b' "', max(content.find(b" "), 0), content.rfind(b'"') + 1) >= 0 and (
-        b'  "' in content or mark + b' "' in content
-    ):
+    elif b'"' in content and b" " in content and (b'  "' in content or mark + b' "' in content):
         padding = re.compile(_QUOTED + rb"|(?<=" + re.escape(mark) + rb') +(?=")')
     else:
         return content

@@ -1,5 +1,6 @@
 """Finds the header among the first rows of a file, and refuses where it cannot be told."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -93,9 +94,8 @@ def find_layout(rows: Sequence[Row], delimiter: str, upload: Upload) -> Layout:
         if header is not rows[0]:
             upload.note(
                 "title_skipped",
-                f"The header was found in row {header.number}. The rows above it, from "
-                f"{rows[0].shown()}, were "
-                "left out. To choose another, pass header_row=N.",
+                f"The header was found in row {header.number}. The rows above it, from {rows[0].shown()}, "
+                "were left out. To choose another, pass header_row=N.",
             )
     elif chosen := [row for row in rows if row.number == options.header_row]:
         header = chosen[0]
@@ -108,13 +108,13 @@ def find_layout(rows: Sequence[Row], delimiter: str, upload: Upload) -> Layout:
     below = [row for row in rows if row.number > rows_above_data]
     if not below:
         raise Invalid(f"The file has a header, {header.shown()}, and no rows of data.")
-    second = below[0]
+    # A header whose cells are merged down a sheet comes twice.
+    second = next((row for row in below if row.cells != header.cells), below[0])
     if options.skip_rows is None and body.is_all_words(second):
         raise Invalid(
-            f"Row {second.number} has text above columns of numbers: {second.shown()}. If it "
-            "holds units, pass "
-            f"skip_rows=1. If it holds the names, pass header_row={second.number}. If it is "
-            "data, pass skip_rows=0."
+            f"Row {second.number} has text above columns of numbers: {second.shown()}. If it holds units, "
+            f"pass skip_rows=1. If it holds the names, pass header_row={second.number}. If it is data, "
+            "pass skip_rows=0."
         )
     names = [normalize("NFC", " ".join(cell.splitlines())) for cell in header.cells]
     if len(names) == body.width - 1 and _has_row_names(below, body, delimiter, upload):
@@ -135,7 +135,7 @@ def _may_be_numpys(body: Body, delimiter: str, header_row: int | None) -> bool:
 def _uncommented(row: Row, delimiter: str) -> Row:
     first, *others = row.cells
     if delimiter == " " and first.startswith("#") and row.words == row.filled:
-        cells = [first[1:], *others] if first[1:] else others
+        cells = re.findall(r"[^ ,]+", " ".join([first[1:], *others]))  # header="y, x" is common
     elif first.startswith("# ") and not first.startswith("# of "):
         cells = [first[2:], *others]
     else:
@@ -162,9 +162,9 @@ def _find_header(rows: Sequence[Row], body: Body) -> Row:
         return rows[0]
     row = rows[first_data]
     raise Invalid(
-        f"Row {row.number} looks like data, {row.shown()}, and no row above it names its "
-        f"{body.width} columns. "
-        f"If it is the header, pass header_row={row.number}. If the file has none, pass header_row=0."
+        f"Row {row.number} looks like data, {row.shown()}, and no row above it names its {body.width} "
+        f"columns. If it is the header, pass header_row={row.number}. If the file has none, "
+        "pass header_row=0."
     )
 
 

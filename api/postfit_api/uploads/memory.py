@@ -5,8 +5,9 @@ A reader reserves what its next step can take before it takes it.
 
 import threading
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from postfit_core.limits import ServiceLimits, limit_named
@@ -15,6 +16,14 @@ from postfit_core.problems import TooLarge, Unavailable
 _LONGEST_WAIT_SECONDS = 20
 # Arrow keeps freed memory for its next use, which is much quicker. Past this share, it is made to return it.
 _KEPT_SHARE = 1 / 8
+_BLOCK_BYTES = 2**18  # which stay in the cache
+
+
+def count_of(buffer: Any, character: str) -> int:
+    """What most estimates start from. It is several times quicker than `bytes.count`."""
+    content = np.frombuffer(buffer, np.uint8)
+    blocks = (content[start : start + _BLOCK_BYTES] for start in range(0, len(content), _BLOCK_BYTES))
+    return sum(int(np.count_nonzero(block == ord(character))) for block in blocks)
 
 
 class _Budget:

@@ -57,13 +57,15 @@ def to_numbers(cells: pa.Array, decimal_mark: str) -> Numbers | None:
     present, numbers = plain, values
     if values.null_count:
         present, numbers = plain.drop_null(), values.drop_null()
-    is_padded, is_unusual = _unusual_cells(present, pa.types.is_integer(numbers.type))
-    as_array = numbers.to_numpy()
-    if (may_be_code := is_padded | (as_array >= 1e19)).any():
+    as_array, has_odd_start = numbers.to_numpy(), _has_odd_start(present)
+    if (may_be_code := has_odd_start | (as_array >= 1e19)).any():
         codes = pc.match_substring_regex(present.filter(may_be_code), r"^(0\d+|\d{20,})$")
         if codes.true_count:
             return None
-    return Numbers(values, _merge_spellings(present, as_array, is_unusual | is_dressed))
+    is_unusual = has_odd_start | is_dressed
+    if pa.types.is_floating(numbers.type):
+        _mark_unusual_fractions(present, is_unusual)
+    return Numbers(values, _merge_spellings(present, as_array, is_unusual))
 
 
 def all_match(cells: pa.Array, pattern: str) -> bool:
@@ -82,7 +84,7 @@ def cast_all(cells: pa.Array, to: pa.DataType) -> pa.Array | None:
 
 def holds(cells: pa.Array, character: str) -> bool:
     text, _ = text_and_bounds(cells)
-    return any((part == ord(character)).any() for part in (text[:_FIRST_CELLS], text))
+    return ord(character) in text[:_FIRST_CELLS].tobytes() or ord(character) in text
 
 
 def text_and_bounds(cells: pa.Array) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -110,39 +112,48 @@ def _with_marks_swapped(cells: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(cells.type, len(cells), [*cells.buffers()[:2], pa.py_buffer(swapped)])
 
 
-def _unusual_cells(plain: pa.Array, is_whole: bool) -> tuple[Bools, Bools]:
-    """Those with a leading zero, and all that may not be the one spelling of their number in this column."""
+def _has_odd_start(plain: pa.Array) -> Bools:
+    """As 07, +1 and .5 have."""
     text, bounds = text_and_bounds(plain)
-    decimals = len(plain[0].as_py().partition(".")[2])
-    is_padded, is_unusual, ends_in_zero = np.zeros((3, len(plain)), dtype=bool)
-    has_fixed_decimals = True
-    for start in range(0, len(plain), _BLOCK_CELLS):
-        block = slice(start, start + _BLOCK_CELLS)
+    is_odd = np.empty(len(plain), bool)
+    for row in range(0, len(plain), _BLOCK_CELLS):
+        block = slice(row, row + _BLOCK_CELLS)
         starts, ends = bounds[:-1][block], bounds[1:][block]
         starts = starts + (text.take(starts) == _MINUS)
-        first, second, lengths = text.take(starts), text.take(starts + 1, mode="clip"), ends - starts
-        is_padded[block] = (first == _ZERO) & (second != _POINT) & (lengths > 1)
-        if not is_whole:
-            is_unusual[block] = (first < _ZERO) | (lengths > _MOST_EXACT_DIGITS)  # +1, .5, 0.1000…01
-            ends_in_zero[block] = text.take(ends - 1) <= _ZERO
-            has_fixed_decimals = has_fixed_decimals and bool(
-                lengths.min() > decimals and (text.take(ends - decimals - 1) == _POINT).all()
-            )
-    is_unusual |= is_padded
+        first, second = text.take(starts), text.take(starts + 1, mode="clip")
+        is_odd[block] = (first < _ZERO) | ((first == _ZERO) & (second != _POINT) & (ends - starts > 1))
+    return is_odd
+
+
+def _mark_unusual_fractions(plain: pa.Array, is_unusual: Bools) -> None:
+    """Those with more digits than a double has, an exponent, or a zero to spare at the end."""
+    text, bounds = text_and_bounds(plain)
+    ends, lengths = bounds[1:], bounds[1:] - bounds[:-1]
+    is_unusual |= lengths > _MOST_EXACT_DIGITS
+    if _are_many(is_unusual):
+        return
     if text.max() > _NINE:
-        with_exponent = np.searchsorted(bounds[1:], np.flatnonzero(text > _NINE), side="right")
-        is_unusual[with_exponent] = True
-    return is_padded, is_unusual if has_fixed_decimals and not is_unusual.any() else is_unusual | ends_in_zero
+        is_unusual[np.searchsorted(ends, np.flatnonzero(text > _NINE), side="right")] = True
+    # Zeros that fill every cell to the same number of decimals make no second spelling.
+    from_point = len(plain[0].as_py().partition(".")[2]) + 1
+    if is_unusual.any() or lengths.min() < from_point or (text[ends - from_point] != _POINT).any():
+        is_unusual |= text[ends - 1] <= _ZERO
+
+
+def _are_many(is_unusual: Bools) -> bool:
+    """Enough to compare all the column's numbers, whichever cells they are."""
+    return bool(np.count_nonzero(is_unusual) > len(is_unusual) / 4)
 
 
 def _merge_spellings(cells: pa.Array, values: NDArray[Any], is_unusual: Bools) -> bool:
     """Of two spellings of a number, one at least is unusual."""
     if not is_unusual.any():
         return False
-    doubted = values[is_unusual]
-    if len(doubted) > len(values) / 4:  # as with long fractions, of which few repeat
+    if _are_many(is_unusual):  # as with long fractions, of which few repeat
         ordered = np.sort(values)
         doubted = ordered[1:][ordered[1:] == ordered[:-1]]
+    else:
+        doubted = values[is_unusual]
     if not doubted.size:
         return False
     doubted = np.unique(doubted)

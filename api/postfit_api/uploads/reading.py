@@ -27,6 +27,7 @@ _JSON = re.compile(
     rb'(?:\s|(?:```|//|#)[^\n]*+|/\*(?s:.){0,10000}?\*/)*+(\{\s*+(["}]|//|/\*)|\[\s*+([\[\]{]|//|/\*))'
 )
 _BETWEEN_JSON_LINES = re.compile(rb"\}[ \t]*[\r\n]\s*\{")  # cannot occur in a single document
+_ONE_JSON_LINE = re.compile(rb"\s*+\{[^][{}]++\}\s*+")
 _CONTROL_CHARACTERS = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that fits
 
@@ -47,7 +48,8 @@ def read_table(content: bytes, upload: Upload) -> pa.Table:
 
 
 def _read_json(content: bytes, upload: Upload) -> list[Column]:
-    if content[:MEGABYTE].lstrip().startswith(b"{") and _BETWEEN_JSON_LINES.search(content):
+    starts_with_an_object = content[:MEGABYTE].lstrip().startswith(b"{")
+    if starts_with_an_object and (_BETWEEN_JSON_LINES.search(content) or _ONE_JSON_LINE.fullmatch(content)):
         upload.memory.reserve("lines", 3 * len(content) + 100 * content.count(b"\n"))
         content = b"[" + _BETWEEN_JSON_LINES.sub(b"},\n{", content) + b"]"
     return documents.read_columns(content, upload.limits, upload.memory)

@@ -1,4 +1,4 @@
-"""A program that reads a workbook from standard input, and writes a line of JSON and then one sheet as CSV.
+"""A program that reads a workbook from standard input, and writes one sheet as CSV and then a line of JSON.
 
 It runs apart from the service because the reader allocates the whole rectangle between a sheet's
 corner cells, and aborts its process if that fails. Two cells far apart can claim gigabytes.
@@ -33,6 +33,7 @@ _SUMMARY = re.compile(
     rb'<c r="(?P<column>[A-Z]+)(?P<row>\d+)"[^>]*><f[^>]*>(?P<function>SUM|AVERAGE|MEDIAN|SUBTOTAL)\((\d+,)?'
     rb"(\$?(?P=column)\$?\d+:\$?(?P=column)\$?(?P<last>\d+)|(?<=,)\w*\[[^\]]*\])\)</f>"
 )
+_MAY_BE_THOUSANDS = re.compile(r"\d[.,]\d{3}")
 
 
 def unpacked(content: bytes) -> dict[str, bytes]:
@@ -61,8 +62,12 @@ def choose_sheet(workbook: CalamineWorkbook, wanted: str | None, has_merges: boo
     return candidates[0] if len(candidates) == 1 else None
 
 
-def first_summary(parts: dict[str, bytes], sheet: str) -> dict[str, object] | None:
-    """The reader gives values alone, and a formula that was never calculated has none."""
+def summaries(parts: dict[str, bytes], sheet: str) -> dict[str, tuple[int, str]]:
+    """The row and function of the first summary of cells "above" it, and of the first of cells "below".
+
+    The reader gives values alone, and a formula that was never calculated has none.
+    """
+    found: dict[str, tuple[int, str]] = {}
     with suppress(KeyError, StopIteration, ElementTree.ParseError):  # not laid out as Excel does
         sheets = ElementTree.fromstring(parts["xl/workbook.xml"]).iterfind(".//{*}sheet")
         entry = next(entry for entry in sheets if entry.get("name") == sheet)
@@ -71,9 +76,9 @@ def first_summary(parts: dict[str, bytes], sheet: str) -> dict[str, object] | No
         target = next(entry.attrib["Target"] for entry in links if entry.get("Id") == link)
         xml = parts[target[1:] if target.startswith("/") else f"xl/{target}"]
         for cell in _SUMMARY.finditer(xml if b"</f>" in xml else b""):
-            if int(cell["last"] or 0) < int(cell["row"]):
-                return {"row": int(cell["row"]), "function": cell["function"].decode()}
-    return None
+            side = "above" if int(cell["last"] or 0) < int(cell["row"]) else "below"
+            found.setdefault(side, (int(cell["row"]), cell["function"].decode()))
+    return found
 
 
 def filled_rows(sheet: CalamineSheet, has_merges: bool) -> Iterator[list[Any]]:
@@ -98,9 +103,7 @@ def spell(cell: object, decimal_mark: str) -> str:
     if isinstance(cell, float):
         if cell.is_integer() and abs(cell) < 1e15:
             return str(int(cell))
-        digits = repr(cell)
-        # 1.234 might be taken for a thousand, and 1.2340 cannot.
-        return (digits + "0" if re.search(r"\.\d{3}$", digits) else digits).replace(".", decimal_mark)
+        return repr(cell).replace(".", decimal_mark)
     # To a sheet, a time of day is a duration under a day.
     if isinstance(cell, time):
         return f"0 days {cell}"
@@ -109,12 +112,22 @@ def spell(cell: object, decimal_mark: str) -> str:
     return cell.value if isinstance(cell, CellError) else str(cell)
 
 
-def main(request: dict[str, Any]) -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    with suppress(ValueError):  # a lower limit is in force already, or the system has no such limit
-        resource.setrlimit(resource.RLIMIT_AS, (request["memory"], request["memory"]))
-    output = io.TextIOWrapper(sys.stdout.buffer, "utf-8", newline="")
-    content = sys.stdin.buffer.read()
+def write_csv(sheet: CalamineSheet, has_merges: bool, request: dict[str, Any]) -> list[int]:
+    """Returns the columns with a text cell whose mark may separate thousands."""
+    writer, written, doubted = csv.writer(sys.stdout), 0, set[int]()
+    for row in filled_rows(sheet, has_merges) if sheet.start else ():
+        cells = [spell(cell, request["decimal_mark"]) for cell in row]
+        doubted.update(
+            i for i, cell in enumerate(row) if isinstance(cell, str) and _MAY_BE_THOUSANDS.search(cell)
+        )
+        line_length = writer.writerow(cells)
+        written += line_length if "".join(cells).isascii() else len(",".join(cells).encode())
+        if written > request["most_bytes"]:
+            break
+    return list(doubted)
+
+
+def convert(content: bytes, request: dict[str, Any]) -> dict[str, object]:
     try:
         parts = unpacked(content) if content.startswith(b"PK") else {}  # the older xls format is not packed
         has_merges = "content.xml" not in parts  # the reader cannot list those of OpenDocument
@@ -123,20 +136,23 @@ def main(request: dict[str, Any]) -> None:
     except (CalamineError, OSError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         if "Cell limit" in str(error):
             raise MemoryError from error
-        print(orjson.dumps({"error": str(error)}).decode(), file=output, flush=True)
-        return
-    summary = first_summary(parts, sheet.name) if sheet else None
-    answer = {"sheets": workbook.sheet_names, "read": sheet and sheet.name, "summary": summary}
-    print(orjson.dumps(answer).decode(), file=output, flush=True)
-    if sheet and sheet.start:
-        writer, written = csv.writer(output), 0
-        for row in filled_rows(sheet, has_merges):
-            cells = [spell(cell, request["decimal_mark"]) for cell in row]
-            line_length = writer.writerow(cells)
-            written += line_length if "".join(cells).isascii() else len(",".join(cells).encode())
-            if written > request["most_bytes"]:
-                break
-    output.flush()
+        return {"error": str(error)}
+    if sheet is None:
+        return {"sheets": workbook.sheet_names, "read": None}
+    return {
+        "sheets": workbook.sheet_names,
+        "read": sheet.name,
+        "summaries": summaries(parts, sheet.name),
+        "doubted_columns": write_csv(sheet, has_merges, request),
+    }
+
+
+def main(request: dict[str, Any]) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with suppress(ValueError):  # a lower limit is in force already, or the system has no such limit
+        resource.setrlimit(resource.RLIMIT_AS, (request["memory"], request["memory"]))
+    sys.stdout = io.TextIOWrapper(sys.stdout.buffer, "utf-8", newline="")
+    print(orjson.dumps(convert(sys.stdin.buffer.read(), request)).decode(), end="", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +13,19 @@ from postfit_core.problems import Invalid
 from postfit_engine.arrays import Floats
 from postfit_engine.formula.wording import quoted
 
-_LABEL = re.compile(
-    r"(?i)(grand |overall )?(totals?|sum|average|avg\.?|mean|median|gesamt|summe|mittelwert|moyenne):?"
+_SUMMARIES = r"(grand |overall )?(totals?|sum|average|avg\.?|mean|median|gesamt|summe|mittelwert|moyenne)"
+_LABEL = re.compile(rf"(?i){_SUMMARIES}:?")
+# The others prove nothing alone, since Max is also a name, but a block of them may hide a Mean above it.
+_STATISTIC = re.compile(
+    rf"(?i)({_SUMMARIES}|n|count|sd|se|sem|cv|std?\.? ?dev\.?|var(iance)?|(min|max)(imum)?):?"
 )
-_LAST_ROWS, _FEWEST_SUMMED = 3, 3
+_LAST_ROWS, _MOST_STATISTICS, _FEWEST_SUMMED = 3, 12, 3
 
 
 def check_no_summary_row(columns: Sequence[Column], n_rows: int) -> None:
-    for from_end in range(min(_LAST_ROWS, n_rows - 1), 0, -1):
+    last_rows = range(n_rows - 1, 0, -1)[:_MOST_STATISTICS]
+    statistics = list(takewhile(lambda row: _labels_matching(_STATISTIC, columns, row), last_rows))
+    for from_end in range(min(max(_LAST_ROWS, len(statistics)), n_rows - 1), 0, -1):
         row = n_rows - from_end
         if cause := _label(columns, row) or _arithmetic(columns, row):
             place = "The last row" if from_end == 1 else f"Row {from_end} from the end"
@@ -30,11 +36,17 @@ def check_no_summary_row(columns: Sequence[Column], n_rows: int) -> None:
 
 
 def _label(columns: Sequence[Column], row: int) -> str | None:
-    first = next((column.values for column in columns if column.values[row].is_valid), None)
-    if first is None or not pa.types.is_string(first.type) or not _LABEL.fullmatch(first[row].as_py()):
-        return None
+    labels = _labels_matching(_LABEL, columns, row)
     # A rating of Average, or a statistic called mean, comes more than once.
-    return None if _occurs_above(first, row) else f"starts with {quoted(first[row].as_py())}"
+    return f"starts with {quoted(labels[row].as_py())}" if labels and not _occurs_above(labels, row) else None
+
+
+def _labels_matching(pattern: re.Pattern[str], columns: Sequence[Column], row: int) -> pa.Array | None:
+    """The column of the row's first cell, if that is such a label."""
+    first = next((column.values for column in columns if column.values[row].is_valid), None)
+    return (
+        first if first and pa.types.is_string(first.type) and pattern.fullmatch(first[row].as_py()) else None
+    )
 
 
 def _arithmetic(columns: Sequence[Column], row: int) -> str | None:

@@ -81,8 +81,8 @@ def _in_engine_type(column: Column, upload: Upload) -> Column:
             values = values.cast(pa.string()).cast(pa.float64())
         elif types.is_floating(kind):
             values = values.cast(pa.float32()) if types.is_float16(kind) else values
-            is_nan = in_one_piece(pc.is_nan(values))
-            values = pc.if_else(is_nan, None, values) if is_nan.true_count else values
+            if (is_nan := in_one_piece(pc.is_nan(values))).true_count:
+                values = pc.if_else(is_nan, None, values)
         elif types.is_timestamp(kind):
             values = values.cast(pa.timestamp("us"), safe=kind.unit != "ns")  # in UTC, if it had a zone
         elif types.is_date(kind):
@@ -96,7 +96,7 @@ def _in_engine_type(column: Column, upload: Upload) -> Column:
             values = composed(values.cast(pa.string()))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return unreadable(name, len(values), f"values of type {quoted(str(kind))}")
-    return replace(column, values=values)
+    return column if values is column.values else replace(column, values=values)
 
 
 def _drops_row_names(column: Column, upload: Upload) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 import orjson
 
 from postfit_api.uploads.columns import Column
-from postfit_api.uploads.delimited import read_delimited
+from postfit_api.uploads.delimited import Sheet, read_delimited
 from postfit_api.uploads.numbers import MARKS
 from postfit_api.uploads.upload import Upload
 from postfit_core.limits import MEGABYTE
@@ -53,8 +53,8 @@ def read_workbook(content: bytes, upload: Upload) -> list[Column]:
     if len(done.stdout) > most_bytes:
         raise _too_large()
     upload.memory.reserve("sheet", 2 * len(done.stdout))
-    first_line, _, text = done.stdout.partition(b"\n")
-    answer = orjson.loads(first_line)
+    last_line = done.stdout.rfind(b"\n") + 1
+    text, answer = done.stdout[:last_line], orjson.loads(done.stdout[last_line:])
     if "error" in answer:
         raise Invalid(f"The workbook is damaged, or protected by a password: {quoted(answer['error'])}.")
     sheets = listed([quoted(name) for name in answer["sheets"]], 20)
@@ -69,12 +69,13 @@ def read_workbook(content: bytes, upload: Upload) -> list[Column]:
         upload.note(
             "sheet", f"Read the sheet {quoted(answer['read'])}. For another of {sheets}, pass sheet=NAME."
         )
-    if (summary := answer["summary"]) and options.skip_last is None:
+    if "above" in answer["summaries"] and options.skip_last is None:
+        row, function = answer["summaries"]["above"]
         raise Invalid(
-            f"Row {summary['row']} has the {summary['function']} of cells above it, so it may be a summary. "
+            f"Row {row} has the {function} of cells above it, so it may be a summary. "
             "Pass skip_last=N to leave out the last N rows, or skip_last=0 if it is data."
         )
-    return read_delimited(text, upload, is_sheet=True)
+    return read_delimited(text, upload, Sheet(answer["doubted_columns"], answer["summaries"].get("below")))
 
 
 def _too_large() -> TooLarge:
