@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from upload_tools import codes_of, csv_of, learn, levels, upload, values_of, workbook
 
-from postfit_core.problems import Invalid
+from postfit_core.problems import Invalid, UnsupportedMediaType
 from postfit_engine.design.table_notes import with_empty_rows_restored
 from postfit_engine.errors import ModelError
 
@@ -224,3 +224,21 @@ def test_json_lines_of_one_row():
 def test_a_faulty_json_row_is_named_however_far_down(last, words):
     with pytest.raises(Invalid, match=f"Row 1201 of `data` {words}"):
         upload("[" + '{"y": 1},' * 1200 + last + "]")
+
+
+@pytest.mark.parametrize(
+    "content", ["y;x\n1;2\n3;5;\n4;1;\n", "y;x\n1;2;\n3;5;\n4;1;\n  \n", "y;x\n1;2\n \n3;5\n4;1"]
+)
+def test_spare_separators_and_lines_of_spaces_change_nothing(content):
+    assert values_of(upload(content)) == {"y": [1, 3, 4], "x": [2, 5, 1]}
+
+
+def test_a_binary_file_is_no_table():
+    np.save(file := io.BytesIO(), np.arange(20))
+    with pytest.raises(UnsupportedMediaType, match="not CSV"):
+        upload(file.getvalue())
+
+
+def test_a_sheets_note_of_several_lines_is_one_row_to_skip():
+    content = workbook(Data=[["y", "g"], [1, "a"], [2, "b"], ['Source:\n"ours",\n2024'], ["Checked"]])
+    assert values_of(upload(content, skip_last=2)) == {"y": [1, 2], "g": ["a", "b"]}

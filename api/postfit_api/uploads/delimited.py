@@ -44,7 +44,7 @@ def read_delimited(content: bytes, upload: Upload, sheet: Sheet | None = None) -
         line = content.count(b"\n", 0, nul) + 1
         raise Invalid(f"Line {line} of the file holds a NUL character. Remove it, or pass encoding=NAME.")
     upload.memory.reserve("table", 2 * len(content))
-    content = without_last_lines(content.removesuffix(b"\x1a"), options.skip_last or 0)
+    content = without_last_lines(content.removesuffix(b"\x1a"), options.skip_last or 0, bool(sheet))
     delimiter = "," if sheet else find_delimiter(content, upload)
     text = Text(
         content if sheet else without_padding(content, delimiter),

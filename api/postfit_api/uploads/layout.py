@@ -122,7 +122,7 @@ def find_layout(rows: Sequence[Row], delimiter: str, upload: Upload) -> Layout:
     # A separator at the end of the data rows, or of the header alone.
     while len(names) > body.width and not names[-1]:
         names.pop()
-    if max(body.used, default=0) < len(names):
+    if max(body.used, default=0) < len(names) and all(len(row.cells) >= body.width for row in below):
         names += [""] * (body.width - len(names))
     return Layout(names, rows_above_data, frozenset(body.numeric))
 

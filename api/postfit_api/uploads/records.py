@@ -22,6 +22,7 @@ from postfit_engine.formula.wording import quoted
 _SAMPLE_ROWS, _SAMPLE_CELLS, _FEWEST_SAMPLE_ROWS = 200, 20_000, 12
 _MOST_ROWS_ABOVE = 2**20  # as many as a sheet has
 _BLANK = b" \t\r\n,;|"
+_BLANK_END = re.compile(rb"(?<=\n)[ \r\n]+\Z")
 _TOO_FEW_CELLS = (
     "If only its last cells are missing, pass short_rows=pad. For notes at the end, pass skip_last=N."
 )
@@ -97,13 +98,17 @@ def first_records(text: Text, upload: Upload) -> list[Record]:
     return records
 
 
-def without_last_lines(content: bytes, count: int) -> bytes:
+def without_last_lines(content: bytes, count: int, is_sheet: bool) -> bytes:
     """Empty lines at the end, and lines of bare separators, do not count."""
     end = len(content)
     for _ in range(count):
         tail = max(0, end - MEGABYTE)
-        end = tail + len(content[tail:end].rstrip(_BLANK))
-        end = max(content.rfind(b"\n", 0, end), content.rfind(b"\r", max(0, end - MEGABYTE), end), 0)
+        row_end = tail + len(content[tail:end].rstrip(_BLANK))
+        end = max(content.rfind(b"\n", 0, row_end), content.rfind(b"\r", tail, row_end), 0)
+        n_quotes = content.count(b'"', end, row_end)
+        while is_sheet and end and n_quotes % 2:  # within a cell of several lines
+            line_end, end = end, max(content.rfind(b"\n", 0, end), 0)
+            n_quotes += content.count(b'"', end, line_end)
     return content[:end]
 
 
@@ -111,6 +116,8 @@ def split_cells(text: Text, layout: Layout, upload: Upload) -> list[pa.ChunkedAr
     """The columns below the header. A cell is null where it spells a missing value without quotes."""
     data, names = text.below(layout.rows_above_data), [str(position) for position in range(len(layout.names))]
     has_quotes = text.has_quoting and text.content.find(b'"', len(text.content) - len(data)) >= 0
+    if len(names) > 1 and (blank := _BLANK_END.search(data[-1000:])):  # not worth mending every row for
+        data = data[: -len(blank[0])]
 
     def read(content: memoryview) -> list[pa.ChunkedArray]:
         table = pyarrow.csv.read_csv(
