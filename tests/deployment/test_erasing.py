@@ -114,6 +114,10 @@ def test_what_an_earlier_version_deleted_is_erased_by_the_upgrade(tmp_path, stor
 def test_postgresql_keeps_deleted_data_where_the_manual_says(postgres):
     url = postgres.new_database()
     with closing(open_database(Settings(database_url=url))) as db:
+        # It would come at a time of its own, and may cut empty pages off the end of a file.
+        execute(
+            url, "ALTER TABLE dataset_chunks SET (autovacuum_enabled = off, toast.autovacuum_enabled = off)"
+        )
         stored = datasets.store_dataset(db, "owner", pa.table(customers("postgres.example")), inline=False)
         datasets.delete_dataset(db, "owner", stored.id)
     [(oid,)] = execute(url, "SELECT oid FROM pg_database WHERE datname = current_database()")

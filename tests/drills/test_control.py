@@ -160,7 +160,7 @@ def test_a_job_that_is_refused_memory_fails_and_its_process_goes_on(service, htt
 def test_a_full_disk_is_an_error_and_corrupts_nothing(service, http):
     before = fit(http)
     draws = http.get(f"/fits/{before['id']}/draws").content
-    large = {"data": simulate(50_000, 10)}
+    large = {"data": simulate(100_000, 10)}
 
     with full_disk(service):
         assert_problem(http.post("/fits", json=SMALL_FIT | large), 507, "disk")

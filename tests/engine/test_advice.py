@@ -90,8 +90,9 @@ def test_survey_weights_are_told_from_counts(rng):
 
 
 def test_a_default_prior_is_not_blamed_on_its_units(rng):
-    rare = {"y": np.append(np.ones(30), np.zeros(30)), "n": np.full(60, 1e8)}
-    [warning] = fit_of(rare, "y ~ 1", family="binomial", trials="n").result.warnings
+    g = np.arange(200) % 50
+    far_apart = {"y": respond(rng, "gamma", np.linspace(-30, 30, 50)[g], a=5), "g": g}
+    warning = fit_of(far_apart, "y ~ 1 + (1 | g)", family="gamma").result.warnings[0]
     assert (warning.code, "units" in warning.detail) == ("prior_conflict", False)
     with pytest.raises(ModelError, match="most rows") as refusal:
         fit_of({"y": np.append(np.zeros(40), rng.normal(size=10))}, "y ~ 1", family="student_t")

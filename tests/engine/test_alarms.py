@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from engine_tools import RUN, assert_moments, fit_of, model_of, respond, row_of
 
+from postfit_engine import sampling
 from postfit_engine.diagnostics.summary import summarise
 from postfit_engine.diagnostics.verdict import judge
 from postfit_engine.parameters import name_parameters, reported_draws
@@ -72,5 +73,6 @@ def test_auto_goes_on_with_nuts_after_laplace_fails_and_a_chosen_method_does_not
     rescued = fit_of(counts, "y ~ x", family="poisson")
     assert (rescued.result.method, rescued.result.converged) == ("nuts", True)
     assert_moments(rescued, "x", sound["mean"], sound["sd"])
+    monkeypatch.setattr(sampling, "_BUDGET", 0.1)
     stuck = fit_of(counts, "y ~ x", family="poisson", sampler={"method": "laplace", "draws": 400})
     assert (stuck.result.method, stuck.result.converged) == ("laplace", False)

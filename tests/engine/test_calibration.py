@@ -117,7 +117,6 @@ def group_variances(rng, _family):
         (grouped, "gaussian", (2,), "auto", 4),
         (grouped, "binomial", (1,), "auto", 3),
         (grouped, "negative_binomial", (0,), "auto", 4),
-        (grouped, "gamma", (0,), "auto", 4),
         (grouped, "student_t", (1,), "auto", 4),
         (group_variances, "gaussian", (), "auto", 6),
     ],

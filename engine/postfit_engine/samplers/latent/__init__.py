@@ -19,7 +19,7 @@ family the correction is zero: x is integrated out, and z is simply drawn.
     chain       an iteration made of those updates
     tuning      fits the surrogate and the proposals
     revisit     returns to stored draws, for leave-one-out and the evidence
-    origins, modes      look for other modes, each of which gets a pilot of its own
+    starting_points, modes      look for other modes, each of which gets a pilot of its own
     chains      runs the chains of one mode
     mixture     weighs the modes, and mixes their draws
     sampler     puts those together

@@ -8,11 +8,12 @@ each in proportion.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import special
 
-from postfit_engine.arrays import Floats, Ints
+from postfit_engine.arrays import Bools, Floats, Ints
 from postfit_engine.run import Run
 from postfit_engine.samplers.base import Evidence, evenly_spaced
 from postfit_engine.samplers.latent.arrays import Trace
@@ -42,6 +43,9 @@ class Regions:
         values = self._features(draws)
         misfits = [np.sum(((values - mean) / sd) ** 2 / 2 + np.log(sd), axis=1) for mean, sd in self._moments]
         return np.asarray(np.argmin(misfits, axis=0))
+
+    def holds(self, region: int, draws: Trace) -> Bools:
+        return np.asarray(self.of(draws) == region)
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ def weigh(pilots: Sequence[Runner], regions: Regions, draws: Trace, effort: int,
             masses.append(Evidence(-math.inf, 0.0))
             continue
         some = picked(draws, own[evenly_spaced(len(own), effort)])
-        masses.append(bridged_evidence(pilot, some, run, lambda points, k=k: regions.of(points) == k))  # type: ignore[misc]
+        masses.append(bridged_evidence(pilot, some, run, partial(regions.holds, k)))
         pilot.work += 2 * len(some.x) * (pilot.layout.costs.factorise + pilot.layout.costs.gradient)
     return masses
 
@@ -97,11 +101,10 @@ def mix(
         return Mixed(traces[0], Evidence(math.nan, math.inf), "the posterior's modes could not be weighed")
     errors[~np.isfinite(errors)] = 0
     region_of, chain_of = regions.of(draws), np.arange(len(draws.x)) % size * chains // size
-    available, trouble = np.bincount(region_of, minlength=len(shares)), None
-    if (
-        (available < shares * size / 4) | ((available < _FEWEST_DRAWS) & (rough_shares >= _LEAST_SHARE))
-    ).any():
-        trouble = "the chains left one of the posterior's modes too soon"
+    available = np.bincount(region_of, minlength=len(shares))
+    went_unweighed = (available < _FEWEST_DRAWS) & (rough_shares >= _LEAST_SHARE)
+    too_few = went_unweighed | (available < shares * size / 4)
+    trouble = "the chains left one of the posterior's modes too soon" if too_few.any() else None
     length, chosen = _run_length(shares, errors, size), np.empty((chains, size // chains), np.int64)
     for chain, labels in enumerate(_labels(shares, length, chosen.shape, pilots[0].rng)):
         for k in np.unique(labels):

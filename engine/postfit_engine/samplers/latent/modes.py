@@ -1,7 +1,7 @@
 """Finds the posterior's modes. Chains that all start from one pilot cannot show that there is another.
 
-A *scout* climbs from each origin. Usually it soon enters the cloud of a known mode's draws, and stops. If it
-ends on a peak of its own that is not hopelessly low, it is tuned as a pilot for that mode.
+A *scout* climbs from each starting point. Usually it soon enters the cloud of a known mode's draws, and
+stops. If it ends on a peak of its own that is not hopelessly low, it is tuned as a pilot for that mode.
 """
 
 from contextlib import suppress
@@ -17,10 +17,14 @@ from postfit_engine.run import Run
 from postfit_engine.samplers.base import evenly_spaced
 from postfit_engine.samplers.latent import mixture, system
 from postfit_engine.samplers.latent.arrays import Contests, Trace
-from postfit_engine.samplers.latent.origins import Origin, other_origins, usual_origin
 from postfit_engine.samplers.latent.row_scales import SIGMA, contests_among
 from postfit_engine.samplers.latent.runner import Runner, initial_tuning
 from postfit_engine.samplers.latent.setup import Layout, new_trace
+from postfit_engine.samplers.latent.starting_points import (
+    StartingPoint,
+    other_starting_points,
+    usual_starting_point,
+)
 from postfit_engine.samplers.latent.target import evaluate
 from postfit_engine.samplers.latent.tuning import climb_latent, tune
 from postfit_engine.samplers.outliers import contested_rows, rivals_of
@@ -37,7 +41,7 @@ _OVERLAP = 0.1  # the share of a pilot's draws, within a known mode, that shows 
 
 
 @dataclass(frozen=True)
-class Mode:
+class TunedMode:
     pilot: Runner
     window: Trace  # the pilot's last draws
     height: float  # of the target, with the latent vector integrated out as if it were normal
@@ -50,56 +54,61 @@ class Mode:
 
 @dataclass(frozen=True)
 class Search:
-    modes: list[Mode]  # those that matter, heaviest first
+    modes: list[TunedMode]  # those that matter, heaviest first
     shares: Floats  # of the mass, roughly
     work: float
 
 
 def find_modes(layout: Layout, rng: np.random.Generator, run: Run) -> Search:
-    runners = [_at_origin(layout, usual_origin(layout.model), rng)]
-    modes = [_tuned(runners[0], run.between(0, 0.8))]
-    run, rng = run.between(1, 1), rng.spawn(1)[0]
-    for origin in other_origins(layout.model, variances_are_clear=modes[0].pilot.tuning.trusted):
-        runners.append(scout := _at_origin(layout, origin, rng))
-        if not _climbs_to_new_peak(scout, origin.held, modes, run):
-            continue
-        peak = deepcopy(scout.chain.state)
-        found = _tuned_if_valid(scout, run)
-        if found and _overlaps(
-            found, modes
-        ):  # it may only have slipped off its peak, across a shallow valley
-            runners.append(scout := _at_origin(layout, origin, rng))
-            scout.chain = scout.chain._replace(state=peak)
-            found = _tuned_behind_fences(scout, modes, run)
-        if found and not _overlaps(found, modes):
+    pilot = _runner_at(layout, usual_starting_point(layout.model), rng)
+    modes = [_tuned(pilot, run.between(0, 0.8))]
+    run, rng, work = run.between(1, 1), rng.spawn(1)[0], pilot.work
+    for start in other_starting_points(layout.model, variances_are_clear=pilot.tuning.trusted):
+        found, spent = _explore(layout, start, modes, rng, run)
+        work += spent
+        if found:
             modes.append(found)
     shares = np.ones(1)
     if len(modes) > 1:
         modes, shares = _weighty(modes, run)
-    return Search(modes, shares, work=sum(runner.work for runner in runners))
+    return Search(modes, shares, work)
 
 
-def _at_origin(layout: Layout, origin: Origin, rng: np.random.Generator) -> Runner:
+def _explore(
+    layout: Layout, start: StartingPoint, known: list[TunedMode], rng: np.random.Generator, run: Run
+) -> tuple[TunedMode | None, float]:
+    """The new mode that a scout finds from there, if any, and the work that it took."""
+    scout = _runner_at(layout, start, rng)
+    if not _climbs_to_new_peak(scout, start.held, known, run):
+        return None, scout.work
+    peak = deepcopy(scout.chain.state)
+    found = _tuned_if_valid(scout, run)
+    if found and _overlaps(found, known):
+        # It may only have slipped off its peak, across a shallow valley.
+        scout.chain = scout.chain._replace(state=peak)
+        scout.tuning = initial_tuning(layout, scout.chain)
+        found = _tuned_behind_fences(scout, known, run)
+    return None if found and _overlaps(found, known) else found, scout.work
+
+
+def _runner_at(layout: Layout, start: StartingPoint, rng: np.random.Generator) -> Runner:
     chain = layout.new_chain(layout.new_surrogate())
-    runner, state, bounds = (
-        Runner(layout, chain, initial_tuning(layout, chain), rng),
-        chain.state,
-        chain.prior.bounds,
-    )
-    state.theta[:] = np.clip(origin.theta, bounds[:, 0] + 1, bounds[:, 1] - 1)
-    state.x[layout.m :] = origin.beta
+    runner = Runner(layout, chain, initial_tuning(layout, chain), rng)
+    state, bounds = chain.state, chain.prior.bounds
+    state.theta[:] = np.clip(start.theta, bounds[:, 0] + 1, bounds[:, 1] - 1)
+    state.x[layout.m :] = start.beta
     state.x[:] -= layout.origin
     if layout.exact:
         system.assemble(chain.table, chain.pattern, chain.surrogate)
         runner.work += layout.costs.assemble
-    if origin.groups_are_far and len(state.ratios):
+    if start.groups_are_far and len(state.ratios):
         by_group, runner.variances = runner.variances, runner.variances._replace(counts=np.zeros(0))
         _advance_with_theta_held(runner, 1, Run())
         runner.variances = by_group
     return runner
 
 
-def _tuned(pilot: Runner, run: Run) -> Mode:
+def _tuned(pilot: Runner, run: Run) -> TunedMode:
     window, d = tune(pilot, run), len(pilot.chain.state.theta)
     features = _features(pilot.layout, window)
     lower, upper = features.min(axis=0), features.max(axis=0)
@@ -107,22 +116,22 @@ def _tuned(pilot: Runner, run: Run) -> Mode:
     margin[:d] = _NEAR
     probe = pilot.fork(pilot.rng)
     probe.chain.state.theta[:] = np.median(window.theta, axis=0)
-    return Mode(pilot, window, _height(probe), lower - margin, upper + margin)
+    return TunedMode(pilot, window, _height(probe), lower - margin, upper + margin)
 
 
-def _tuned_if_valid(scout: Runner, run: Run) -> Mode | None:
+def _tuned_if_valid(scout: Runner, run: Run) -> TunedMode | None:
     """A scout can end up where the density cannot be computed, which says nothing about the model."""
     with suppress(ModelError):
         return _tuned(scout, run)
     return None
 
 
-def _overlaps(found: Mode, known: list[Mode]) -> bool:
+def _overlaps(found: TunedMode, known: list[TunedMode]) -> bool:
     features = _features(found.pilot.layout, found.window)
     return any(mode.holds(features).mean() > _OVERLAP for mode in known)
 
 
-def _tuned_behind_fences(scout: Runner, known: list[Mode], run: Run) -> Mode | None:
+def _tuned_behind_fences(scout: Runner, known: list[TunedMode], run: Run) -> TunedMode | None:
     """The fences are in θ, half way to each known mode. None if the scout was on no peak after all."""
     chain, theta = scout.chain, scout.chain.state.theta
     bounds, fences = chain.prior.bounds.copy(), []
@@ -163,7 +172,7 @@ def _advance_with_theta_held(runner: Runner, iterations: int, run: Run) -> None:
     runner.tuning = tuning
 
 
-def _climbs_to_new_peak(scout: Runner, held: tuple[int, ...], known: list[Mode], run: Run) -> bool:
+def _climbs_to_new_peak(scout: Runner, held: tuple[int, ...], known: list[TunedMode], run: Run) -> bool:
     """Short steps uphill. A sampler's long ones, from so far down, would jump between modes at random."""
     layout, state = scout.layout, scout.chain.state
     conditioned = bool(len(state.ratios) or len(state.local))
@@ -204,16 +213,15 @@ def _step_uphill(scout: Runner, steps: Floats, held: tuple[int, ...], run: Run) 
     return _height(scout)
 
 
-def contests_of(modes: list[Mode], run: Run) -> Contests:
+def contests_of(modes: list[TunedMode], run: Run) -> Contests:
     """For a heavy-tailed family: the rows that any of these modes could be wrong to write off."""
     layout = modes[0].pilot.layout
     found: dict[tuple[int, int], float] = {}  # leaps, by row and rival
     rows = layout.model.data.rows
     for mode in modes:
         latent = layout.to_latent(mode.window.x[evenly_spaced(len(mode.window.x), 100)])
-        contested, distances = contested_rows(
-            rows, latent, float(np.exp(np.median(mode.window.theta[:, SIGMA])))
-        )
+        sigma = float(np.exp(np.median(mode.window.theta[:, SIGMA])))
+        contested, distances = contested_rows(rows, latent, sigma)
         if len(contested):
             rivals = rivals_of(rows, latent, contested, run)
             found |= dict(zip(zip(contested, rivals, strict=True), 2 * np.log(distances), strict=True))
@@ -228,7 +236,7 @@ def contests_of(modes: list[Mode], run: Run) -> Contests:
     return contests_among(contests.rows[kept], contests.rivals[kept], contests.leaps[kept])
 
 
-def _weighty(modes: list[Mode], run: Run) -> tuple[list[Mode], Floats]:
+def _weighty(modes: list[TunedMode], run: Run) -> tuple[list[TunedMode], Floats]:
     """With their shares. Heaviest first, and without those that a rough weighing shows to be negligible."""
     traces = [new_trace(mode.pilot.chain.state, _WEIGHING_DRAWS) for mode in modes]
     for mode, trace in zip(modes, traces, strict=True):

@@ -18,7 +18,7 @@ _MOST_RIVALS = 4
 
 
 @dataclass(frozen=True)
-class Origin:
+class StartingPoint:
     theta: Floats
     beta: Floats
     held: tuple[int, ...] = ()  # the entries of θ that make the story, and wait while the rest adapt to it
@@ -26,13 +26,13 @@ class Origin:
     groups_are_far: bool = False
 
 
-def usual_origin(model: Model) -> Origin:
+def usual_starting_point(model: Model) -> StartingPoint:
     return _from_start(model, model.data.starts[0])
 
 
-def other_origins(model: Model, variances_are_clear: bool) -> Iterator[Origin]:
+def other_starting_points(model: Model, variances_are_clear: bool) -> Iterator[StartingPoint]:
     """Where every variance is clearly above zero, only larger ones can tell another story."""
-    usual, extras = usual_origin(model), len(model.data.extras)
+    usual, extras = usual_starting_point(model), len(model.data.extras)
     for start in [*model.data.starts[1:], *model.starts_at_prior()]:
         yield _from_start(model, start)
     firsts = zip(model.groups, model.group_starts, strict=True)
@@ -44,11 +44,11 @@ def other_origins(model: Model, variances_are_clear: bool) -> Iterator[Origin]:
     to_prior = np.abs(model.data.rows.x @ (model.prior.mean - usual.beta)).mean() * bool(model.prior.set_by)
     rise = _LARGE + np.log(max(1, to_prior / model.units.predictor) / model.units.bulk)
 
-    def with_large(large: list[int]) -> Origin:
+    def with_large(large: list[int]) -> StartingPoint:
         theta = usual.theta.copy()
         for k in scales:
             theta[k] += (rise if k in large else _TINY) * np.sign(model.hypers[k].variance_power)
-        return Origin(theta, usual.beta, tuple(scales), groups_are_far=bool(large) or not scales)
+        return StartingPoint(theta, usual.beta, tuple(scales), groups_are_far=bool(large) or not scales)
 
     if scales or model.group_variances is not None:
         yield with_large(scales)
@@ -60,13 +60,13 @@ def other_origins(model: Model, variances_are_clear: bool) -> Iterator[Origin]:
         if group.correlations and not group.basis.terms:
             own, theta = _independent_once_centred(model, group), usual.theta.copy()
             theta[first : first + len(own)] = own
-            yield Origin(theta, usual.beta, tuple(range(first, first + len(own))), groups_are_far=True)
+            yield StartingPoint(theta, usual.beta, tuple(range(first, first + len(own))), groups_are_far=True)
 
 
-def _from_start(model: Model, start: Start) -> Origin:
+def _from_start(model: Model, start: Start) -> StartingPoint:
     theta = np.array([hyper.start for hyper in model.hypers], dtype=np.float64)
     theta[: len(start.t)] = start.t
-    return Origin(theta, start.beta)
+    return StartingPoint(theta, start.beta)
 
 
 def _independent_once_centred(model: Model, group: GroupPrior) -> Floats:
