@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
 FLOORS := .venv-floors
+# A third process works while the drills wait. In their own order, the files end with quick ones.
+PYTEST := pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 COMPILE := -c "from postfit_engine.precompile import compile_kernels; compile_kernels()"
 
 .PHONY: run test test-floors lint bench dev kernels floors lock
@@ -12,10 +14,10 @@ run: .venv/.installed
 
 # Tests that need Redis, PostgreSQL or Chromium are skipped where those are missing, unless CI is set.
 test: kernels
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/$(PYTEST) $(ARGS)
 
 test-floors: floors
-	$(FLOORS)/bin/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(FLOORS)/bin/$(PYTEST) $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

@@ -8,6 +8,11 @@ from harness.deployments import DEPLOYMENTS, Embedded  # noqa: E402
 from harness.stores import Postgres  # noqa: E402
 
 
+def pytest_make_parametrize_id(val, argname):
+    """A packed file holds its time of writing, and every process must give a test the same name."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def embedded(tmp_path_factory):
     """One `postfit serve` without keys, shared by the whole run. Other tests' fits are in it too."""

@@ -24,7 +24,7 @@ def both_forms(rng, family, n=400):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_priors_are_those_of_the_rows(rng, family, kind):
     table, rows = both_forms(rng, family)
-    request = {"family": family, "priors": prior(kind), "sampler": {"draws": 10, "chains": 1}}
+    request = {"family": family, "priors": prior(kind)}
     short, long = fit_of(table, "y ~ x * g", weights="n", **request), fit_of(rows, "y ~ x * g", **request)
     for name, value in long.result.priors["coefficients"].items():
         if name != "type":
