@@ -3,8 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements.lock
 FLOORS := .venv-floors
-# A third process works while the drills wait. In their own order, the files end with quick ones.
-PYTEST := pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+# In their own order the files end with quick ones, so neither process waits long for the other.
+PYTEST := pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 COMPILE := -c "from postfit_engine.precompile import compile_kernels; compile_kernels()"
 
 .PHONY: run test test-floors lint bench dev kernels floors lock

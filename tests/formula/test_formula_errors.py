@@ -183,7 +183,7 @@ def random_formula(rng):
     return text
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::ResourceWarning")  # of what other tests left to the collector
 def test_any_formula_gives_a_design_that_new_data_repeats_or_a_model_error(table):
     rng = random.Random(1)
     table = table.set_column(1, "x", pa.array([None, *table["x"].to_pylist()[1:]]))
